@@ -1,0 +1,41 @@
+"""Users' mistakes, reported with their place and cause. Our own bugs are assertions."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class NetbakeError(Exception):
+    """A mistake in a spec, a model, a build file or a call.
+
+    `place` is "file" or "file:line:column". Steps after `import` know only the `layer`, which the driver locates.
+    """
+
+    def __init__(self, cause: str, *, hint: str = "", place: str = "", layer: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.hint, self.place, self.layer = cause, hint, place, layer
+
+    def __str__(self) -> str:
+        headline = ": ".join(part for part in (self.place, self.layer, self.cause) if part)
+        return "\n  ".join([headline, *self.hint.splitlines()])
+
+
+@contextmanager
+def blame(*, place: str = "", layer: str = "") -> Iterator[None]:
+    """Gives errors raised inside a place and a layer, unless they have more exact ones."""
+    try:
+        yield
+    except NetbakeError as error:
+        error.place, error.layer = error.place or place, error.layer or layer
+        raise
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A hint that names the choice nearest to a mistyped word, or else the choices if they are few."""
+    known = sorted(choices)
+    by_lower_case = {choice.lower(): choice for choice in known}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f'Did you mean "{by_lower_case[nearest[0]]}"?'
+    return f"Choose from: {', '.join(known)}." if 0 < len(known) <= 16 else ""

@@ -1,0 +1,52 @@
+"""Element types, named as NumPy names them."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from netbake.errors import NetbakeError, suggest
+
+Array: TypeAlias = NDArray[Any]
+
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGERS = SIGNED + UNSIGNED
+HALVES = ("float16", "bfloat16")  # for storage only: their arithmetic is done in float32
+FLOATS = (*HALVES, "float32", "float64")
+STORABLE = ("bool", *INTEGERS, *FLOATS)
+
+# The type of loop counters and subscripts: as wide as a pointer, and taken never to overflow.
+INDEX = "index"
+
+_NUMPY: dict[str, np.dtype[Any]] = {
+    **{name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in STORABLE},
+    INDEX: np.dtype("int64"),
+}
+
+
+def checked(dtype: str) -> str:
+    if dtype not in STORABLE:
+        raise NetbakeError(f'the element type "{dtype}" is not supported', hint=suggest(str(dtype), STORABLE))
+    return dtype
+
+
+def to_numpy(dtype: str) -> np.dtype[Any]:
+    return _NUMPY[dtype]
+
+
+def size_of(dtype: str) -> int:
+    return _NUMPY[dtype].itemsize
+
+
+def limits(dtype: str) -> tuple[float, float]:
+    """The least and the greatest value."""
+    if dtype in FLOATS:
+        return -np.inf, np.inf
+    if dtype == "bool":
+        return False, True
+    info = np.iinfo(_NUMPY[dtype])
+    return info.min, info.max

@@ -1,0 +1,136 @@
+"""Runs blocks in NumPy: for constant folding, for parameter recipes, and as the reference in tests."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import ArrayLike
+
+from netbake.errors import NetbakeError
+from netbake.te import dtypes, index, semantics
+from netbake.te.dtypes import Array
+from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Var
+from netbake.te.function import Function, turns
+from netbake.te.rewrite import substitute
+from netbake.te.tensor import Block, Tensor, identity
+
+Values = dict[Any, Array]  # by tensor or scalar
+
+_COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.fmin, "max": np.fmax}
+
+
+def evaluate(function: Function, *inputs: ArrayLike) -> list[Array]:
+    """The outputs of `function`, given its other arguments in order."""
+    outputs = function.outputs
+    params = [param for param in function.params if param not in outputs]
+    if len(inputs) != len(params):
+        raise NetbakeError(f"{function.name} takes {len(params)} inputs, not {len(inputs)}")
+    values: Values = {}
+    for param, given in zip(params, inputs, strict=True):
+        values[param] = np.asarray(given, dtypes.to_numpy(param.dtype))
+        if values[param].shape != (param.shape if isinstance(param, Tensor) else ()):
+            raise NetbakeError(f"{param!r} was given the shape {list(values[param].shape)}")
+    return run_blocks(function.blocks, values, outputs)
+
+
+def run_blocks(blocks: Sequence[Block], given: Values, wanted: Iterable[Tensor]) -> list[Array]:
+    """The values of the `wanted` tensors. Others are let go after their last use."""
+    values, wanted = dict(given), list(wanted)
+    uses = collections.Counter([*wanted, *(tensor for block in blocks for tensor in block.inputs)])
+    for step, group in turns(blocks):
+        if step is None:
+            values[group[0].output] = _Grid(group[0].axes, values).fill(group[0].body)
+        else:
+            _run_repeat(step, group, values)
+        for tensor in (tensor for block in group for tensor in block.inputs):
+            uses[tensor] -= 1
+            if not uses[tensor]:
+                del values[tensor]
+    return [values[tensor] for tensor in wanted]
+
+
+def _run_repeat(step: Var, blocks: Sequence[Block], values: Values) -> None:
+    for block in blocks:
+        values[block.output] = np.zeros(block.output.shape, dtypes.to_numpy(block.output.dtype))
+    for turn in range(step.extent):
+        for block in blocks:
+            grid = _Grid([axis for axis in block.axes if axis is not step], values)
+            result = grid.fill(substitute(block.body, {step: index.constant(turn)}))
+            values[block.output][turn if block.is_history else ...] = result
+
+
+class _Grid:
+    """Evaluates expressions at every point at once: one array dimension for each axis, of size 1 where unused."""
+
+    def __init__(self, axes: Sequence[Var], values: Values) -> None:
+        self.axes, self.values = list(axes), values
+        self.known: dict[Expr, Array] = {}
+
+    def fill(self, expr: Expr) -> Array:
+        return np.broadcast_to(self.value(expr), [axis.extent for axis in self.axes])
+
+    def value(self, expr: Expr) -> Array:
+        if expr not in self.known:
+            result = np.asarray(self._compute(expr), dtypes.to_numpy(expr.dtype))
+            self.known[expr] = result if result.ndim else result.reshape([1] * len(self.axes))
+        return self.known[expr]
+
+    def _compute(self, expr: Expr) -> Any:
+        match expr:
+            case Const(value):
+                return np.asarray(value, dtypes.to_numpy(expr.dtype))
+            case Scalar():
+                return self.values[expr]
+            case Var(_, extent):
+                return np.arange(extent).reshape([extent if axis is expr else 1 for axis in self.axes])
+            case Affine(terms, offset):
+                return sum((self.value(term) * factor for term, factor in terms), start=offset)
+            case Op(name, args, dtype):
+                return semantics.apply(name, [self.value(arg) for arg in args], dtype)
+            case Lookup(position=position):
+                return expr.table.take(self.value(position), mode="clip")
+            case Load():
+                return self._load(expr)
+            case Reduce():
+                with np.errstate(all="ignore"):
+                    return self._reduce(expr).astype(dtypes.to_numpy(expr.dtype))
+        raise AssertionError(expr)
+
+    def _load(self, load: Load) -> ArrayLike:
+        array = self.values[load.tensor]
+        if not array.size:
+            return 0
+        position = index.ravel(load.indices, array.shape)
+        terms, offset = index.parts(position)
+        if all(isinstance(term, Var) for term in terms) and 0 <= position.bounds[0] <= position.bounds[1] < array.size:
+            # A view costs strides, not index arrays. Unsigned integers stand in for types that as_strided lacks.
+            first = np.ascontiguousarray(array).reshape(-1)[offset:].view(f"u{array.itemsize}")
+            shape = [axis.extent if axis in terms else 1 for axis in self.axes]
+            strides = [terms.get(axis, 0) * array.itemsize for axis in self.axes]
+            return as_strided(first, shape, strides, writeable=False).view(array.dtype)
+        # Whatever falls outside lies under a guard, which discards it.
+        return array[tuple(self.value(at).clip(0, n - 1) for at, n in zip(load.indices, array.shape, strict=True))]
+
+    def _reduce(self, reduction: Reduce) -> Array:
+        inner = _Grid([*self.axes, *reduction.axes], self.values)
+        rank, kept = len(inner.axes), len(self.axes)
+        # Sums are the reference for compiled code, so they carry more precision than it does.
+        precise = np.dtype("float64") if reduction.dtype in dtypes.FLOATS else dtypes.to_numpy(reduction.dtype)
+        match reduction:
+            case Reduce("add", axes, Op("mul", (a, b)) as product) if product.variables.issuperset(axes):
+                left, right = inner.value(a), inner.value(b)
+                shape = np.broadcast_shapes(left.shape, right.shape)[:kept]
+                labels = [[axis for axis in range(rank) if factor.shape[axis] != 1] for factor in (left, right)]
+                operands = (left.squeeze().astype(precise), labels[0], right.squeeze().astype(precise), labels[1])
+                result = np.einsum(*operands, [axis for axis in range(kept) if shape[axis] != 1], optimize=True)
+                return np.reshape(result, shape)
+        terms = inner.value(reduction.value)
+        terms = np.broadcast_to(terms, [*terms.shape[:kept], *(axis.extent for axis in reduction.axes)])
+        start = self.value(identity(reduction.combiner, reduction.dtype)).item()
+        return np.asarray(
+            _COMBINERS[reduction.combiner].reduce(terms, tuple(range(kept, rank)), precise, initial=start)
+        )

@@ -1,0 +1,228 @@
+"""Expressions, shared by blocks and loops.
+
+Nodes are interned, so equal expressions are one object and `is` compares them. Build them with operators and the
+functions of `arithmetic` and `index`, which simplify as they go.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from netbake.te import dtypes
+from netbake.te.operand import Operand
+
+if TYPE_CHECKING:
+    from netbake.te.tensor import Tensor
+
+_NODES: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
+
+
+class _Interned(type):
+    def __call__(cls, *fields: object) -> Any:
+        # Constants go by their text, since 0.0 == -0.0 and nan != nan.
+        key = (cls, repr(fields)) if cls is Const else (cls, *fields)
+        node = _NODES.get(key)
+        return _NODES.setdefault(key, super().__call__(*fields)) if node is None else node
+
+
+class Expr(Operand["Expr"], metaclass=_Interned):
+    """A typed value: a scalar, or after vectorisation a vector of `lanes` elements."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def dtype(self) -> str: ...
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return ()
+
+    @property
+    def lanes(self) -> int:
+        return 1
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        """The counters that it depends on."""
+        return frozenset().union(*(child.variables for child in self.children))
+
+    @cached_property
+    def reads_data(self) -> bool:
+        """False if counters alone decide it."""
+        return isinstance(self, Load | Scalar) or any(child.reads_data for child in self.children)
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """The least and the greatest value that an index can take."""
+        from netbake.te.index import infer_bounds
+
+        return infer_bounds(self)
+
+    @cached_property
+    def sort_key(self) -> str:
+        """Orders the terms of a sum the same way in every process."""
+        return hashlib.blake2s(str(self).encode(), digest_size=8).hexdigest()
+
+    def walk(self) -> Iterator[Expr]:
+        """Each distinct node, after its children."""
+        seen: set[Expr] = set()
+        stack: list[tuple[Expr, bool]] = [(self, False)]
+        while stack:
+            node, expanded = stack.pop()
+            if expanded:
+                yield node
+            elif node not in seen:
+                seen.add(node)
+                stack.append((node, True))
+                stack.extend((child, False) for child in reversed(node.children))
+
+    @cached_property
+    def loads(self) -> tuple[Load, ...]:
+        return tuple(node for node in self.walk() if isinstance(node, Load))
+
+    def __repr__(self) -> str:
+        from netbake.te.printer import show
+
+        return show(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Const(Expr):
+    value: Any
+    dtype: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Var(Expr):
+    """A counter in `range(extent)`: an axis of a block, or a loop. Knowing its range lets indices simplify at once.
+
+    `scope` tells apart counters of one name: 0 for output axes and loops, above for reductions, below for repeats.
+    """
+
+    name: str
+    extent: int
+    scope: int
+
+    @property
+    def dtype(self) -> str:
+        return dtypes.INDEX
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return frozenset([self])
+
+    @cached_property
+    def sort_key(self) -> str:
+        return f"{self.name} {self.scope} {self.extent}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scalar(Expr):
+    """A number that the caller passes by value."""
+
+    name: str
+    dtype: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Affine(Expr):
+    """The index `sum(term * factor) + offset`."""
+
+    terms: tuple[tuple[Expr, int], ...]
+    offset: int
+
+    @property
+    def dtype(self) -> str:
+        return dtypes.INDEX
+
+    @cached_property
+    def children(self) -> tuple[Expr, ...]:
+        return tuple(term for term, _ in self.terms)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op(Expr):
+    """A primitive of `semantics`, applied lane by lane; scalars among vectors are broadcast.
+
+    Only "stack" (a vector made of scalars) and "lane" (one element of a vector) cross lanes.
+    """
+
+    name: str
+    args: tuple[Expr, ...]
+    dtype: str
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.args
+
+    @cached_property
+    def lanes(self) -> int:
+        if self.name == "stack":
+            return len(self.args)
+        return 1 if self.name == "lane" else max(arg.lanes for arg in self.args)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Load(Expr):
+    """An element of a tensor, or `width` neighbouring ones."""
+
+    tensor: Tensor
+    indices: tuple[Expr, ...]
+    width: int
+
+    @property
+    def dtype(self) -> str:
+        return self.tensor.dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.indices
+
+    @property
+    def lanes(self) -> int:
+        return self.width
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lookup(Expr):
+    """An element of a table that is part of the formula. It folds once the position is known."""
+
+    data: bytes
+    dtype: str
+    position: Expr
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.position,)
+
+    @property
+    def table(self) -> dtypes.Array:
+        return np.frombuffer(self.data, dtypes.to_numpy(self.dtype))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Expr):
+    """`value` over all of `axes`, combined by the primitive "add", "mul", "min" or "max"."""
+
+    combiner: str
+    axes: tuple[Var, ...]
+    value: Expr
+
+    @property
+    def dtype(self) -> str:
+        return self.value.dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return self.value.variables - set(self.axes)

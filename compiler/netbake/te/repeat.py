@@ -1,0 +1,60 @@
+"""Loops that carry state from one turn to the next, such as recurrent layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from netbake.errors import NetbakeError
+from netbake.te import index
+from netbake.te.expr import Expr, Var
+from netbake.te.function import collect_blocks
+from netbake.te.functions import where
+from netbake.te.tensor import Block, Tensor, compute, new_scope
+
+
+def repeat(count: int, initial: Sequence[Tensor], turn: Callable[..., Sequence[Tensor]]) -> list[Tensor]:
+    """Calls `turn(step, *states)`, which returns the next states and then any other results.
+
+    Gives the history of each: a tensor whose first axis is the step. Work that is the same in every turn is done once.
+    """
+    if count <= 1:
+        results = _checked_results(initial, turn(index.ZERO, *initial))
+        return [_stacked(result, count) for result in results]
+
+    step = Var("step", count, -new_scope())
+    histories = [Tensor("history", (count, *state.shape), state.dtype) for state in initial]
+    states = [_previous(step, first, history) for first, history in zip(initial, histories, strict=True)]
+    results = _checked_results(initial, turn(step, *states))
+    histories += [Tensor("history", (count, *extra.shape), extra.dtype) for extra in results[len(initial) :]]
+
+    blocks, varying = [], set(histories)
+    for block in collect_blocks(results):
+        if step in block.body.variables or not varying.isdisjoint(block.inputs):
+            if block.step is not None:
+                raise NetbakeError("a loop inside a loop is not supported")
+            blocks.append(Block(block.output, block.axes, block.body, step))
+            varying.add(block.output)
+    for history, result in zip(histories, results, strict=True):
+        axes = [index.counter(f"i{axis}", extent) for axis, extent in enumerate(result.shape)]
+        blocks.append(Block(history, (step, *axes), result[axes], step))
+    for history in histories:
+        history.source = tuple(blocks)
+    return histories
+
+
+def _previous(step: Expr, first: Tensor, history: Tensor) -> Tensor:
+    return compute(first.shape, lambda *at: where(step > 0, history[step - 1, *at], first[at]), name="state")
+
+
+def _stacked(result: Tensor, count: int) -> Tensor:
+    return compute((count, *result.shape), lambda *at: result[at[1:]], name="history")
+
+
+def _checked_results(initial: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
+    if len(results) < len(initial):
+        raise NetbakeError(f"a turn must return {len(initial)} states, not {len(results)}")
+    for before, after in zip(initial, results, strict=False):
+        if (before.shape, before.dtype) != (after.shape, after.dtype):
+            change = f"{before.dtype}{list(before.shape)} to {after.dtype}{list(after.shape)}"
+            raise NetbakeError(f"a state must keep its type and shape, but goes from {change}")
+    return results

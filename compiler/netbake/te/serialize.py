@@ -1,0 +1,110 @@
+"""Functions as JSON, which is how they pass between build steps. Equal functions give equal text."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+from netbake.te import index
+from netbake.te.dtypes import FLOATS
+from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Var
+from netbake.te.function import Function
+from netbake.te.tensor import Block, Tensor
+from netbake.te.view import Digit, View
+
+Json = dict[str, Any]
+
+
+def function_to_json(function: Function) -> Json:
+    tensors = list(dict.fromkeys([*function.tensors, *(block.output for block in function.blocks)]))
+    assert len({tensor.name for tensor in tensors}) == len(tensors)
+    numbers: dict[Expr, int] = {}
+    nodes: list[list[Any]] = []
+
+    def number(expr: Expr) -> int:
+        if expr not in numbers:
+            bound = expr.axes if isinstance(expr, Reduce) else ()
+            nodes.append([*_fields(expr), [number(child) for child in (*expr.children, *bound)]])
+            numbers[expr] = len(numbers)
+        return numbers[expr]
+
+    return {
+        "name": function.name,
+        "tensors": [[tensor.name, list(tensor.shape), tensor.dtype] for tensor in tensors],
+        "params": [param.name if isinstance(param, Tensor) else number(param) for param in function.params],
+        "blocks": [
+            [b.output.name, list(map(number, b.axes)), number(b.body), None if b.step is None else number(b.step)]
+            for b in function.blocks
+        ],
+        "nodes": nodes,
+        "views": {t.name: view_to_json(function.views[t]) for t in tensors if t in function.views},
+        "constants": [tensor.name for tensor in tensors if tensor in function.constants],
+    }
+
+
+def function_from_json(data: Json) -> Function:
+    tensors = {name: Tensor(name, tuple(shape), dtype) for name, shape, dtype in data["tensors"]}
+    nodes: list[Any] = []
+    for *fields, children in data["nodes"]:
+        nodes.append(_node(fields, [nodes[child] for child in children], tensors))
+    blocks = tuple(
+        Block(tensors[output], tuple(nodes[axis] for axis in axes), nodes[body], None if step is None else nodes[step])
+        for output, axes, body, step in data["blocks"]
+    )
+    return Function(
+        data["name"],
+        tuple(tensors[param] if isinstance(param, str) else nodes[param] for param in data["params"]),
+        blocks,
+        {tensors[name]: view_from_json(view) for name, view in data["views"].items()},
+        frozenset(tensors[name] for name in data["constants"]),
+    )
+
+
+def view_to_json(view: View) -> list[list[int]]:
+    return [list(digit) for digit in view.digits]
+
+
+def view_from_json(digits: list[list[int]]) -> View:
+    return View(tuple(Digit(*digit) for digit in digits))
+
+
+def _fields(expr: Expr) -> list[Any]:
+    match expr:
+        case Const(value, dtype):
+            return ["const", repr(value) if dtype in FLOATS else value, dtype]  # JSON has no infinity
+        case Var(name, extent, scope):
+            return ["var", name, extent, scope]
+        case Scalar(name, dtype):
+            return ["scalar", name, dtype]
+        case Affine(terms, offset):
+            return ["affine", [factor for _, factor in terms], offset]
+        case Op(name, _, dtype):
+            return ["op", name, dtype]
+        case Load(tensor):
+            return ["load", tensor.name]
+        case Lookup(data, dtype):
+            return ["lookup", base64.b64encode(data).decode(), dtype]
+        case Reduce(combiner):
+            return ["reduce", combiner]
+    raise AssertionError(expr)
+
+
+def _node(fields: list[Any], children: list[Any], tensors: dict[str, Tensor]) -> Expr:
+    match fields:
+        case ["const", value, dtype]:
+            return Const(float(value) if dtype in FLOATS else value, dtype)
+        case ["var", name, extent, scope]:
+            return Var(name, extent, scope)
+        case ["scalar", name, dtype]:
+            return Scalar(name, dtype)
+        case ["affine", factors, offset]:
+            return index.combine(zip(children, factors, strict=True), offset)
+        case ["op", name, dtype]:
+            return Op(name, tuple(children), dtype)
+        case ["load", name]:
+            return Load(tensors[name], tuple(children), 1)
+        case ["lookup", data, dtype]:
+            return Lookup(base64.b64decode(data), dtype, children[0])
+        case ["reduce", combiner]:
+            return Reduce(combiner, tuple(children[1:]), children[0])
+    raise AssertionError(fields)

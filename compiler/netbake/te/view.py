@@ -1,0 +1,73 @@
+"""Where a tensor's elements lie in memory. Every read and write is flattened through a `View`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from netbake.te import index
+from netbake.te.dtypes import Array
+from netbake.te.expr import Expr
+
+
+class Digit(NamedTuple):
+    """Adds `indices[axis] // unit % extent * stride` to an address."""
+
+    axis: int
+    unit: int
+    extent: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class View:
+    """One digit for each axis gives plain strides; several give the panels that `pack` makes."""
+
+    digits: tuple[Digit, ...]
+
+    @staticmethod
+    def strided(shape: Sequence[int], strides: Sequence[int]) -> View:
+        return View(tuple(Digit(axis, 1, extent, strides[axis]) for axis, extent in enumerate(shape) if extent != 1))
+
+    @staticmethod
+    def dense(shape: Sequence[int]) -> View:
+        return View.strided(shape, index.dense_strides(shape))
+
+    @staticmethod
+    def packed(order: Sequence[tuple[int, int, int]]) -> View:
+        """Digits `(axis, unit, extent)`, stored densely with the last one innermost."""
+        strides = index.dense_strides([extent for _, _, extent in order])
+        return View(tuple(Digit(*digit, step) for digit, step in zip(order, strides, strict=True) if digit[2] != 1))
+
+    @property
+    def span(self) -> int:
+        """The number of elements from the first to just past the last."""
+        if any(digit.extent == 0 for digit in self.digits):
+            return 0
+        return 1 + sum((digit.extent - 1) * digit.stride for digit in self.digits)
+
+    def address(self, indices: Sequence[Expr]) -> Expr:
+        terms = []
+        for axis, unit, extent, stride in self.digits:
+            value = index.floordiv(indices[axis], unit)
+            is_leading = all(other.unit <= unit for other in self.digits if other.axis == axis)
+            terms.append((value if is_leading else index.mod(value, extent), stride))
+        # An axis of size 1 moves no address, but an index from data must still be checked.
+        stored = {digit.axis for digit in self.digits}
+        terms += [(at, 1) for axis, at in enumerate(indices) if axis not in stored and at.reads_data]
+        return index.combine(terms)
+
+    def store(self, values: Array) -> Array:
+        """`values` as they lie in memory, with zeros in the gaps."""
+        digits = sorted(self.digits, key=lambda digit: (digit.axis, -digit.unit))
+        whole = [math.prod(d.extent for d in digits if d.axis == axis) for axis in range(values.ndim)]
+        if tuple(whole) != values.shape:
+            values = np.pad(values, [(0, full - extent) for full, extent in zip(whole, values.shape, strict=True)])
+        memory = np.zeros(self.span, values.dtype)
+        shape, strides = [d.extent for d in digits], [d.stride * values.itemsize for d in digits]
+        np.ndarray(shape, values.dtype, memory.view(np.uint8), strides=strides)[...] = values.reshape(shape)
+        return memory
