@@ -1,0 +1,1 @@
+"""The graph of operator calls, and the passes that turn it into kernels."""

@@ -1,0 +1,92 @@
+"""The graph: operator calls on typed, shaped values. It holds no weight values."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from netbake.errors import NetbakeError, blame
+from netbake.ops.registry import Argument, find_operator
+from netbake.te import Tensor, dtypes
+from netbake.te.serialize import Json
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A call of an operator, on behalf of one of the user's layers. Static inputs are arrays."""
+
+    op: str
+    opset: int
+    inputs: tuple[Argument, ...]
+    attributes: Mapping[str, Any]
+    outputs: tuple[Tensor, ...]
+    layer: str
+
+    def expand(self, inputs: Sequence[Argument] | None = None) -> list[Tensor]:
+        """The outputs as formulas of the node's inputs, or of others in their place."""
+        with blame(layer=self.layer):
+            operator = find_operator(self.op, self.opset)
+            if operator is None:
+                raise NetbakeError(f'unknown operator "{self.op}"')
+            return operator(self.inputs if inputs is None else inputs, self.attributes, len(self.outputs))
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Inputs and outputs go by their names in the interface. `state` pairs an input with the output that feeds it."""
+
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    state: Mapping[str, tuple[Tensor, Tensor]]
+    weights: tuple[Tensor, ...]
+    nodes: tuple[Node, ...]
+
+    def to_json(self) -> Json:
+        sources = [*self.inputs.values(), *(before for before, _ in self.state.values()), *self.weights]
+        values = [*sources, *(output for node in self.nodes for output in node.outputs)]
+        numbers = {value: number for number, value in enumerate(values)}
+
+        def encode(item: Any) -> Any:
+            match item:
+                case Tensor():
+                    return {"value": numbers[item]}
+                case np.ndarray():
+                    return {"array": [item.dtype.name, item.shape, base64.b64encode(item.tobytes()).decode()]}
+                case Mapping():
+                    return {"pairs": [[key, encode(value)] for key, value in item.items()]}
+                case list() | tuple():
+                    return [encode(element) for element in item]
+            return item
+
+        nodes = [(n.op, n.opset, n.inputs, dict(sorted(n.attributes.items())), n.outputs, n.layer) for n in self.nodes]
+        return {
+            "values": [[value.name, value.shape, value.dtype] for value in values],
+            "graph": encode([self.inputs, self.outputs, self.state, self.weights, nodes]),
+        }
+
+    @staticmethod
+    def from_json(data: Json) -> Graph:
+        values = [Tensor(name, tuple(shape), dtype) for name, shape, dtype in data["values"]]
+
+        def decode(item: Any) -> Any:
+            match item:
+                case {"value": number}:
+                    return values[number]
+                case {"array": [dtype, shape, text]}:
+                    return np.frombuffer(base64.b64decode(text), dtypes.to_numpy(dtype)).reshape(shape)
+                case {"pairs": pairs}:
+                    return {key: decode(value) for key, value in pairs}
+                case list():
+                    return tuple(decode(element) for element in item)
+            return item
+
+        inputs, outputs, state, weights, nodes = decode(data["graph"])
+        return Graph(inputs, outputs, state, weights, tuple(Node(*fields) for fields in nodes))
+
+
+def tensors_among(arguments: Iterable[Argument]) -> list[Tensor]:
+    return [argument for argument in arguments if isinstance(argument, Tensor)]

@@ -1,0 +1,98 @@
+"""The geometry of a window that slides over the spatial axes, shared by convolutions and pools."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netbake import te
+from netbake.errors import NetbakeError, suggest
+from netbake.te import Expr, Tensor
+from netbake.te.expr import Var
+
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+@dataclass(frozen=True)
+class Slide:
+    """The window's path along one axis."""
+
+    extent: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    positions: int
+
+    @property
+    def reach(self) -> int:
+        """How much of the padded axis the windows cover."""
+        return (self.positions - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+
+
+@dataclass(frozen=True)
+class Window:
+    slides: tuple[Slide, ...]
+
+    @property
+    def shape(self) -> list[int]:
+        return [slide.positions for slide in self.slides]
+
+    def taps(self) -> list[Var]:
+        return [te.reduce_axis(slide.kernel, name=f"tap{axis}") for axis, slide in enumerate(self.slides)]
+
+    def source(self, at: Sequence[Expr], taps: Sequence[Expr]) -> list[Expr]:
+        """Where in the padded input a tap of the window at `at` falls."""
+        return [i * s.stride + tap * s.dilation for i, tap, s in zip(at, taps, self.slides, strict=True)]
+
+    def pad(self, x: Tensor, value: float) -> Tensor:
+        def element(*at: Expr) -> Expr:
+            place = [i - slide.before for i, slide in zip(at[2:], self.slides, strict=True)]
+            inside = te.all_of((i >= 0) & (i < slide.extent) for i, slide in zip(place, self.slides, strict=True))
+            return te.where(inside, x[*at[:2], *place], value)
+
+        return te.compute([*x.shape[:2], *(slide.reach for slide in self.slides)], element, name="padded")
+
+
+def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) -> Sequence[int]:
+    """An attribute with `count` values, which all default to the `least` allowed."""
+    if values is None:
+        return [least] * count
+    if len(values) != count or any(value < least for value in values):
+        raise NetbakeError(f"{name} must be {count} integers of at least {least}, not {list(values)}")
+    return values
+
+
+def plan_window(
+    x: Tensor,
+    kernel: Sequence[int],
+    *,
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    auto_pad: str,
+    ceil_mode: bool = False,
+) -> Window:
+    rank = len(kernel)
+    if x.ndim != rank + 2:
+        raise NetbakeError(f"the input has shape {list(x.shape)}, expected batch, channels and {rank} spatial axes")
+    if auto_pad not in AUTO_PADS:
+        raise NetbakeError(f'unknown auto_pad "{auto_pad}"', hint=suggest(auto_pad, AUTO_PADS))
+    kernel, pads = per_axis("the kernel", kernel, rank, 1), per_axis("pads", pads, 2 * rank, 0)
+    strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
+    slides = []
+    for axis, extent in enumerate(x.shape[2:]):
+        stride, width = strides[axis], (kernel[axis] - 1) * dilations[axis] + 1
+        before, after = (pads[axis], pads[axis + rank]) if auto_pad == "NOTSET" else (0, 0)
+        if auto_pad.startswith("SAME"):
+            total = max((extent - 1) // stride * stride + width - extent, 0)
+            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+            after = total - before
+        positions = (extent + before + after - width + (stride - 1 if ceil_mode else 0)) // stride + 1
+        if ceil_mode and (positions - 1) * stride >= extent + before:
+            positions -= 1  # a window may not start in the padding at the end
+        if positions < 1:
+            raise NetbakeError(f"a window of {width} does not fit axis {axis + 2} of the input {list(x.shape)}")
+        slides.append(Slide(extent, kernel[axis], stride, dilations[axis], before, after, positions))
+    return Window(tuple(slides))
