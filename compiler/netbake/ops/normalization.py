@@ -1,12 +1,204 @@
 """Operators that rescale a tensor by its own statistics, or by stored ones."""
 
 from netbake import te
+from netbake.errors import NetbakeError
+from netbake.ops.checks import expect_broadcast, expect_choice, expect_rank, expect_shape
+from netbake.ops.pooling import lp_norm, spatial_axes
 from netbake.ops.registry import operator
-from netbake.te import Tensor
+from netbake.te import Expr, Tensor, index
+from netbake.te.dtypes import HALVES
+from netbake.te.tensor import Axes
+
+
+def _axes_from(x: Tensor, axis: int) -> range:
+    return range(x.axis(axis), x.ndim)
+
+
+def _softmax(x: Tensor, axes: Axes) -> Tensor:
+    # Subtracting the peak keeps exp from overflowing.
+    weights = te.exp(x - x.max(axes, keepdims=True))
+    return weights * (1 / weights.sum(axes, keepdims=True))
+
+
+def _log_softmax(x: Tensor, axes: Axes) -> Tensor:
+    shifted = x - x.max(axes, keepdims=True)
+    return shifted - te.log(te.exp(shifted).sum(axes, keepdims=True))
+
+
+def _hardmax(x: Tensor, axes: Axes) -> Tensor:
+    places = te.compute(x.shape, lambda *at: index.ravel(at, x.shape), name="place")
+    first = te.where(te.equal(x, x.max(axes, keepdims=True)), places, x.size).min(axes, keepdims=True)
+    return te.equal(places, first).astype(x.dtype)
 
 
 @operator("Softmax", since=13)
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    # Subtracting the peak keeps exp from overflowing.
-    weights = te.exp(x - x.max(axis, keepdims=True))
-    return weights * (1 / weights.sum(axis, keepdims=True))
+    return _softmax(x, axis)
+
+
+@operator("LogSoftmax", since=13)
+def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    return _log_softmax(x, axis)
+
+
+@operator("Hardmax", since=13)
+def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    return _hardmax(x, axis)
+
+
+# Before opset 13, these three took all the axes from `axis` on as one.
+
+
+@operator("Softmax")
+def flattened_softmax(x: Tensor, *, axis: int = 1) -> Tensor:
+    return _softmax(x, _axes_from(x, axis))
+
+
+@operator("LogSoftmax")
+def flattened_log_softmax(x: Tensor, *, axis: int = 1) -> Tensor:
+    return _log_softmax(x, _axes_from(x, axis))
+
+
+@operator("Hardmax")
+def flattened_hardmax(x: Tensor, *, axis: int = 1) -> Tensor:
+    return _hardmax(x, _axes_from(x, axis))
+
+
+def _widened(x: Tensor) -> Tensor:
+    """For operators whose inputs and outputs have several float types, which the registry cannot widen for them."""
+    return x.astype("float32") if x.dtype in HALVES else x
+
+
+def _scale_channels(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """`x * scale + shift`, where the axes of `scale` and `shift` are those of `x` after the batch."""
+    span = slice(1, 1 + scale.ndim)
+    return te.compute(x.shape, lambda *at: x[at] * scale[at[span]] + shift[at[span]], name="normalized")
+
+
+def _standardize(x: Tensor, axes: Axes, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` with mean 0 and variance 1 over `axes`, then the mean and the inverse deviation that it had."""
+    mean = x.mean(axes, keepdims=True)
+    # The variance of centred values, because E[x²] - E[x]² cancels when the mean is large.
+    centred = x - mean
+    inverse = 1 / te.sqrt((centred * centred).mean(axes, keepdims=True) + epsilon)
+    return centred * inverse, mean, inverse
+
+
+@operator("BatchNormalization", since=7, widens=False)
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> list[Tensor]:
+    expect_rank("the input", x, at_least=1)
+    if x.ndim == 1:
+        x, shape = x.reshape([x.size, 1]), x.shape
+    else:
+        shape = x.shape
+    for name, given in {"scale": scale, "B": bias, "mean": mean, "var": variance}.items():
+        expect_shape(name, given, x.shape[1:2] if spatial else x.shape[1:])
+    wide, running = _widened(x), []
+    if training_mode:
+        axes = [0, *spatial_axes(x)]
+        centred = wide - wide.mean(axes, keepdims=True)
+        stored, (mean, variance) = (mean, variance), (wide.mean(axes), (centred * centred).mean(axes))
+        for old, new in zip(stored, (mean, variance), strict=True):
+            running.append((old.astype(wide.dtype) * momentum + new * (1 - momentum)).astype(old.dtype))
+    factor = scale.astype(wide.dtype) / te.sqrt(variance.astype(wide.dtype) + epsilon)
+    y = _scale_channels(wide, factor, bias.astype(wide.dtype) - mean.astype(wide.dtype) * factor).astype(x.dtype)
+    return [y if y.shape == shape else y.reshape(shape), *running]
+
+
+@operator("InstanceNormalization", since=6)
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    standard, _, _ = _standardize(x, spatial_axes(x), epsilon)
+    expect_shape("scale", scale, x.shape[1:2])
+    expect_shape("B", bias, x.shape[1:2])
+    return _scale_channels(standard, scale, bias)
+
+
+def _standardize_groups(x: Tensor, groups: int, epsilon: float) -> Tensor:
+    """The result has the axes batch, group, channel in the group, and the spatial ones."""
+    expect_rank("the input", x, at_least=2)
+    if groups < 1 or x.shape[1] % groups:
+        raise NetbakeError(f"{x.shape[1]} channels do not make {groups} equal groups")
+    grouped = x.reshape([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
+    return _standardize(grouped, spatial_axes(grouped), epsilon)[0]
+
+
+@operator("GroupNormalization", since=21)
+def group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    standard = _standardize_groups(x, num_groups, epsilon).reshape(x.shape)
+    expect_shape("scale", scale, x.shape[1:2])
+    expect_shape("bias", bias, x.shape[1:2])
+    return _scale_channels(standard, scale, bias)
+
+
+@operator("GroupNormalization", since=18)
+def group_normalization_scaled_by_group(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
+) -> Tensor:
+    standard = _standardize_groups(x, num_groups, epsilon)
+    expect_shape("scale", scale, [num_groups])
+    expect_shape("bias", bias, [num_groups])
+    return _scale_channels(standard, scale, bias).reshape(x.shape)
+
+
+# Runtimes accept it, and their optimisers write it, in opsets older than the 17 that defines it.
+@operator("LayerNormalization", widens=False)
+def layer_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Tensor]:
+    stash_types = {1: "float32", 11: "float64", 16: "bfloat16"}
+    expect_choice("stash_type", stash_type, stash_types)
+    expect_broadcast("Scale", scale, x.shape)
+    expect_broadcast("B", bias, x.shape)
+    standard, *statistics = _standardize(_widened(x), _axes_from(x, axis), epsilon)
+    y = standard * _widened(scale) if bias is None else standard * _widened(scale) + _widened(bias)
+    return [y.astype(x.dtype), *(statistic.astype(stash_types[stash_type]) for statistic in statistics)]
+
+
+@operator("RMSNormalization", since=23, widens=False)
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    expect_broadcast("scale", scale, x.shape)
+    wide = _widened(x)
+    inverse = 1 / te.sqrt((wide * wide).mean(_axes_from(x, axis), keepdims=True) + epsilon)
+    return (wide * inverse * scale.astype(wide.dtype)).astype(scale.dtype)
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    expect_choice("p", p, (1, 2))
+    norm = lp_norm(x, p, lambda powers: powers.sum(axis, keepdims=True))
+    return te.where(te.equal(norm, 0), 0, x / norm)
+
+
+@operator("LRN")
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    expect_rank("the input", x, at_least=2)
+    if size < 1:
+        raise NetbakeError(f"size must be positive, not {size}")
+    squares, tap = x * x, te.reduce_axis(size, name="tap")
+
+    def shifted(*at: Expr) -> Expr:
+        channel = at[1] - (size - 1) // 2
+        return te.where((channel >= 0) & (channel < x.shape[1]), squares[at[0], channel, *at[2:]], 0)
+
+    padded = te.compute([x.shape[0], x.shape[1] + size - 1, *x.shape[2:]], shifted, name="padded")
+    energy = te.compute(x.shape, lambda *at: te.sum(padded[at[0], at[1] + tap, *at[2:]], tap), name="energy")
+    base = energy * (alpha / size) + bias
+    # Square roots vectorise where pow does not, and nearly every model keeps the default.
+    return x / te.sqrt(base * te.sqrt(base)) if beta == 0.75 else x * te.power(base, -beta)

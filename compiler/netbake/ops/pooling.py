@@ -1,0 +1,140 @@
+"""Pools: reductions over a sliding window, or over all spatial axes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from netbake import te
+from netbake.errors import NetbakeError
+from netbake.ops.checks import expect_choice, expect_rank
+from netbake.ops.registry import operator
+from netbake.ops.window import Slide, Window, plan_window
+from netbake.te import Expr, Tensor, dtypes, index
+from netbake.te.expr import Var
+
+
+def _pool(x: Tensor, window: Window, combine: Callable[[Expr, list[Var]], Expr], padding: float) -> Tensor:
+    padded, taps = window.pad(x, padding), window.taps()
+    return te.compute(
+        [*x.shape[:2], *window.shape],
+        lambda *at: combine(padded[*at[:2], *window.source(at[2:], taps)], taps),
+        name="pool",
+    )
+
+
+@operator("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    storage_order: int = 0,
+    strides: Sequence[int] | None = None,
+    outputs: int = 1,
+) -> list[Tensor]:
+    expect_choice("storage_order", storage_order, (0, 1))
+    window = plan_window(
+        x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad, ceil_mode=bool(ceil_mode)
+    )
+    peaks = _pool(x, window, te.max, dtypes.limits(x.dtype)[0])
+    return [peaks] if outputs == 1 else [peaks, _places_of(peaks, x, window, column_major=bool(storage_order))]
+
+
+def _places_of(peaks: Tensor, x: Tensor, window: Window, *, column_major: bool) -> Tensor:
+    """Where in the flattened input each window first holds its peak."""
+    row_major = te.compute(x.shape, lambda *at: index.ravel(at, x.shape), name="place")
+    padded, places, taps = window.pad(x, 0), window.pad(row_major, x.size), window.taps()
+
+    def first(*at: Expr) -> Expr:
+        source = [*at[:2], *window.source(at[2:], taps)]
+        return te.min(te.where(te.equal(padded[source], peaks[at]), places[source], x.size), taps)
+
+    def reversed_axes(place: Expr) -> Expr:
+        at = index.unravel(te.clamp_index(place, x.size), x.shape)
+        return index.ravel([*at[:2], *at[:1:-1]], [*x.shape[:2], *x.shape[:1:-1]])
+
+    found = te.compute(peaks.shape, first, name="place")
+    return te.elementwise(reversed_axes, found, name="place") if column_major else found
+
+
+@operator("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    window = plan_window(
+        x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad, ceil_mode=bool(ceil_mode)
+    )
+    counts = [_taps_counted(slide, with_padding=bool(count_include_pad)) for slide in window.slides]
+
+    def share(*at: Expr) -> Expr:
+        count = te.const(1, x.dtype)
+        for table, i in zip(counts, at, strict=True):
+            count = te.lookup(table, i, dtype=x.dtype) * count
+        return 1 / te.maximum(count, 1)
+
+    return _pool(x, window, te.sum, 0) * te.compute(window.shape, share, name="share")
+
+
+def _taps_counted(slide: Slide, *, with_padding: bool) -> dtypes.Array:
+    """For each position of the window. What `ceil_mode` adds beyond the padding never counts."""
+    start, end = (-slide.before, slide.extent + slide.after) if with_padding else (0, slide.extent)
+    places = np.add.outer(np.arange(slide.positions) * slide.stride, np.arange(slide.kernel) * slide.dilation)
+    return np.asarray(np.count_nonzero((start <= places - slide.before) & (places - slide.before < end), axis=1))
+
+
+def lp_norm(x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:
+    """The p-norm of each set of elements that `total` adds up."""
+    if p <= 0:
+        raise NetbakeError(f"p must be positive, not {p}")
+    if p == 1:
+        return total(abs(x))
+    return te.sqrt(total(x * x)) if p == 2 else te.power(total(te.power(abs(x), p)), 1 / p)
+
+
+@operator("LpPool")
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    p: int = 2,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    window = plan_window(
+        x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad, ceil_mode=bool(ceil_mode)
+    )
+    return lp_norm(x, p, lambda powers: _pool(powers, window, te.sum, 0))
+
+
+def spatial_axes(x: Tensor) -> range:
+    expect_rank("the input", x, at_least=2)
+    return range(2, x.ndim)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return x.mean(spatial_axes(x), keepdims=True)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return x.max(spatial_axes(x), keepdims=True)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return lp_norm(x, p, lambda powers: powers.sum(spatial_axes(x), keepdims=True))

@@ -1,0 +1,309 @@
+"""Recurrent layers. Each is a cell, which `_Layer` runs over the sequence in each direction."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from netbake import te
+from netbake.errors import NetbakeError
+from netbake.ops.checks import expect_choice, expect_shape
+from netbake.ops.registry import operator
+from netbake.te import Expr, Tensor
+
+Activation = Callable[[Tensor], Tensor]
+Cell = Callable[..., Sequence[Tensor]]  # from one step of the projected input and the states, to the next states
+
+_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "relu": lambda x: te.maximum(x, 0),
+    "tanh": lambda x: te.tanh(x),
+    "sigmoid": lambda x: te.sigmoid(x),
+    "affine": lambda x, alpha=1.0, beta=0.0: x * alpha + beta,
+    "leakyrelu": lambda x, alpha=0.01: te.where(x < 0, x * alpha, x),
+    "thresholdedrelu": lambda x, alpha=1.0: te.where(x > alpha, x, 0),
+    "scaledtanh": lambda x, alpha=1.0, beta=1.0: te.tanh(x * beta) * alpha,
+    "hardsigmoid": lambda x, alpha=0.2, beta=0.5: te.minimum(te.maximum(x * alpha + beta, 0), 1),
+    "elu": lambda x, alpha=1.0: te.where(x < 0, te.expm1(x) * alpha, x),
+    "softsign": lambda x: x / (abs(x) + 1),
+    "softplus": lambda x: te.maximum(x, 0) + te.log1p(te.exp(-abs(x))),
+}
+_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+    """Each function takes the next alpha and the next beta, if it has such a parameter and any are left."""
+    unused, functions = {"alpha": list(alphas), "beta": list(betas)}, []
+    for name in names:
+        expect_choice("activation", name.lower(), _ACTIVATIONS)
+        function = _ACTIVATIONS[name.lower()]
+        taken = {key: unused[key].pop(0) for key in inspect.signature(function).parameters if unused.get(key)}
+        functions.append(partial(function, **taken))
+    return list(functions)
+
+
+def _project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`."""
+    k = te.reduce_axis(x.shape[-1])
+
+    def element(*at: Expr) -> Expr:
+        total = te.sum(x[*at[:-1], k] * weight[at[-1], k], k)
+        return total if bias is None else total + bias.broadcast_at(at)
+
+    return te.compute([*x.shape[:-1], weight.shape[0]], element, name="gates")
+
+
+def _pick(x: Tensor, position: Expr | int) -> Tensor:
+    return te.compute(x.shape[1:], lambda *at: x[position, *at], name="slice")
+
+
+def _span(x: Tensor, axis: int, start: int, size: int) -> Tensor:
+    shape = [size if a == axis else extent for a, extent in enumerate(x.shape)]
+    return te.compute(shape, lambda *at: x[[i + start if a == axis else i for a, i in enumerate(at)]], name="slice")
+
+
+def _split(x: Tensor, parts: int) -> list[Tensor]:
+    """Equal parts of the last axis."""
+    size = x.shape[-1] // parts
+    return [_span(x, x.ndim - 1, part * size, size) for part in range(parts)]
+
+
+def _stack(directions: Sequence[Tensor], axis: int) -> Tensor:
+    first, last = directions[0], directions[-1]
+
+    def element(*at: Expr) -> Expr:
+        place = at[:axis] + at[axis + 1 :]
+        return te.where(at[axis] < 1, first[place], last[place])
+
+    return te.compute([*first.shape[:axis], len(directions), *first.shape[axis:]], element, name="directions")
+
+
+@dataclass(frozen=True)
+class _Weights:
+    """Those of one direction."""
+
+    direction: int
+    recurrence: Tensor
+    biases: list[Tensor]  # of the input and of the recurrence, or none
+    activations: list[Activation]
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.biases[0] + self.biases[1] if self.biases else None
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """What the three operators have in common."""
+
+    x: Tensor
+    w: Tensor
+    r: Tensor
+    b: Tensor | None
+    lengths: Tensor | None
+    initial: dict[str, Tensor | None]
+    gates: int
+    hidden_size: int | None
+    direction: str
+    layout: int
+
+    def __post_init__(self) -> None:
+        expect_choice("direction", self.direction, _REVERSED)
+        expect_choice("layout", self.layout, (0, 1))
+        expect_shape("X", self.x, ["batch", "steps", "features"] if self.layout else ["steps", "batch", "features"])
+        expect_shape("R", self.r, [self.directions, "gates", self.hidden_size or "hidden"])
+        expect_shape("R", self.r, [self.directions, self.gates * self.hidden, self.hidden])
+        expect_shape("W", self.w, [self.directions, self.gates * self.hidden, self.x.shape[2]])
+        expect_shape("B", self.b, [self.directions, 2 * self.gates * self.hidden])
+        expect_shape("sequence_lens", self.lengths, [self.batch])
+        leading = [self.batch, self.directions] if self.layout else [self.directions, self.batch]
+        for name, state in self.initial.items():
+            expect_shape(name, state, [*leading, self.hidden])
+        if not self.x.shape[self.layout]:
+            raise NetbakeError("the sequence is empty")
+
+    @property
+    def directions(self) -> int:
+        return len(_REVERSED[self.direction])
+
+    @property
+    def batch(self) -> int:
+        return self.x.shape[1 - self.layout]
+
+    @property
+    def hidden(self) -> int:
+        return self.r.shape[2]
+
+    def run(
+        self, activations: list[Activation], each: int, make_cell: Callable[[_Weights], tuple[Tensor | None, Cell]]
+    ) -> list[Tensor]:
+        """The outputs of all steps, then each last state. `make_cell` also gives the bias of the input projection."""
+        if len(activations) < each * self.directions:
+            raise NetbakeError(f"expected {each * self.directions} activations, not {len(activations)}")
+        results = []
+        for direction, reverse in enumerate(_REVERSED[self.direction]):
+            biases = [] if self.b is None else _split(_pick(self.b, direction), 2)
+            own = activations[direction * each :][:each]
+            bias, cell = make_cell(_Weights(direction, _pick(self.r, direction), biases, own))
+            projected = _project(self._batch_second(self.x), _pick(self.w, direction), bias)
+            results.append(self._sweep(cell, projected, self._first_states(direction), reverse=reverse))
+        sequences, *states = zip(*results, strict=True)
+        y = _stack(sequences, 1)
+        return [y.transpose([2, 0, 1, 3]) if self.layout else y, *(_stack(state, self.layout) for state in states)]
+
+    def _batch_second(self, x: Tensor) -> Tensor:
+        return x.transpose([1, 0, 2]) if self.layout else x
+
+    def _first_states(self, direction: int) -> list[Tensor]:
+        zeros = te.full([self.batch, self.hidden], 0, self.x.dtype)
+        return [zeros if x is None else _pick(self._batch_second(x), direction) for x in self.initial.values()]
+
+    def _sweep(self, cell: Cell, projected: Tensor, first: list[Tensor], *, reverse: bool) -> list[Tensor]:
+        steps = projected.shape[0]
+
+        def time(step: Expr) -> Expr:
+            return steps - 1 - step if reverse else step
+
+        def turn(step: Expr, *states: Tensor) -> list[Tensor]:
+            following = cell(_pick(projected, time(step)), *states)
+            return [self._until_end(time(step), new, old) for new, old in zip(following, states, strict=True)]
+
+        histories = te.repeat(steps, first, turn)
+
+        def output(t: Expr, row: Expr, unit: Expr) -> Expr:
+            return te.where(self._is_running(t, row), histories[0][time(t), row, unit], 0)
+
+        zeros = te.full(first[0].shape, 0, self.x.dtype)
+        last = [self._until_end(0, _pick(history, steps - 1), zeros) for history in histories]
+        return [te.compute(histories[0].shape, output, name="sequence"), *last]
+
+    def _is_running(self, time: Expr | int, row: Expr) -> Expr:
+        return te.const(True, "bool") if self.lengths is None else self.lengths[row] > time
+
+    def _until_end(self, time: Expr | int, running: Tensor, ended: Tensor) -> Tensor:
+        if self.lengths is None:
+            return running
+        return te.compute(
+            running.shape,
+            lambda row, unit: te.where(self._is_running(time, row), running[row, unit], ended[row, unit]),
+            name="state",
+        )
+
+
+def _clipped(x: Tensor, clip: float | None) -> Tensor:
+    if clip is not None and clip <= 0:
+        raise NetbakeError(f"clip must be positive, not {clip}")
+    return x if clip is None else te.minimum(te.maximum(x, -clip), clip)
+
+
+@operator("RNN", since=7)
+def rnn(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    sequence_lens: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = ("Tanh",) * 2,
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> list[Tensor]:
+    def make_cell(weights: _Weights) -> tuple[Tensor | None, Cell]:
+        [f] = weights.activations
+        return weights.bias, lambda given, h: [f(_clipped(_project(h, weights.recurrence, given), clip))]
+
+    layer = _Layer(x, w, r, b, sequence_lens, {"initial_h": initial_h}, 1, hidden_size, direction, layout)
+    return layer.run(_activations(activations, activation_alpha, activation_beta), 1, make_cell)
+
+
+@operator("GRU", since=7)
+def gru(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    sequence_lens: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = ("Sigmoid", "Tanh") * 2,
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+    linear_before_reset: int = 0,
+) -> list[Tensor]:
+    def reset_after(weights: _Weights) -> tuple[Tensor | None, Cell]:
+        f, g = weights.activations
+        input_bias, state_bias = weights.biases or (None, None)
+
+        def cell(given: Tensor, h: Tensor) -> list[Tensor]:
+            (xz, xr, xh), (hz, hr, hh) = _split(given, 3), _split(_project(h, weights.recurrence, state_bias), 3)
+            update, reset = f(_clipped(xz + hz, clip)), f(_clipped(xr + hr, clip))
+            return [(1 - update) * g(_clipped(xh + reset * hh, clip)) + update * h]
+
+        return input_bias, cell
+
+    def reset_before(weights: _Weights) -> tuple[Tensor | None, Cell]:
+        (f, g), size = weights.activations, layer.hidden
+
+        def cell(given: Tensor, h: Tensor) -> list[Tensor]:
+            gates = _project(h, _span(weights.recurrence, 0, 0, 2 * size), _span(given, 1, 0, 2 * size))
+            update, reset = _split(f(_clipped(gates, clip)), 2)
+            fresh = _project(reset * h, _span(weights.recurrence, 0, 2 * size, size), _span(given, 1, 2 * size, size))
+            return [(1 - update) * g(_clipped(fresh, clip)) + update * h]
+
+        return weights.bias, cell
+
+    layer = _Layer(x, w, r, b, sequence_lens, {"initial_h": initial_h}, 3, hidden_size, direction, layout)
+    functions = _activations(activations, activation_alpha, activation_beta)
+    return layer.run(functions, 2, reset_after if linear_before_reset else reset_before)
+
+
+@operator("LSTM", since=7)
+def lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    sequence_lens: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    p: Tensor | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+    layout: int = 0,
+) -> list[Tensor]:
+    def make_cell(weights: _Weights) -> tuple[Tensor | None, Cell]:
+        f, g, squash = weights.activations
+        peepholes = None if p is None else _split(_pick(p, weights.direction), 3)
+
+        def cell(given: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+            *gates, fresh = _split(_project(h, weights.recurrence, given), 4)  # input, output, forget
+
+            def gate(number: int, memory: Tensor) -> Tensor:
+                return f(_clipped(gates[number] + peepholes[number] * memory if peepholes else gates[number], clip))
+
+            admit = gate(0, c)
+            c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(_clipped(fresh, clip))
+            return [gate(1, c) * squash(c), c]
+
+        return weights.bias, cell
+
+    initial = {"initial_h": initial_h, "initial_c": initial_c}
+    layer = _Layer(x, w, r, b, sequence_lens, initial, 4, hidden_size, direction, layout)
+    expect_shape("P", p, [layer.directions, 3 * layer.hidden])
+    return layer.run(_activations(activations, activation_alpha, activation_beta), 3, make_cell)
