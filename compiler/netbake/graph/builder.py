@@ -13,6 +13,7 @@ from netbake.ops.registry import Argument, Operator, find_operator, operator_nam
 from netbake.te import Tensor
 from netbake.te.dtypes import Array
 from netbake.te.evaluator import run_blocks
+from netbake.te.expr import Op
 from netbake.te.function import collect_blocks, unique_name
 
 Loader = Callable[[], Array]
@@ -27,19 +28,30 @@ class ImportedModel:
     places: Mapping[str, str]  # by layer name
 
 
+class NotConstantError(NetbakeError):
+    """A value that decides a shape is known only at run time, because it comes from the model's `inputs`."""
+
+    def __init__(self, what: str, inputs: Sequence[str]) -> None:
+        listed = ", ".join(f'"{name}"' for name in inputs)
+        super().__init__(f"{what} must be known at build time, but depends on the values of {listed}")
+        self.inputs = inputs
+
+
 class GraphBuilder:
     def __init__(self) -> None:
         self._nodes: list[Node] = []
         self._loaders: dict[Tensor, Loader] = {}
         self._weight_names: set[str] = set()
         self._places: dict[str, str] = {}
-        self._constant_formulas: dict[Tensor, Tensor] = {}
+        self._formulas: dict[Tensor, Tensor] = {}
+        self._constants: set[Tensor] = set()
         self._known: dict[Tensor, Array] = {}
 
     def weight(self, name: str, shape: Sequence[int], dtype: str, load: Loader) -> Tensor:
         """A constant whose values are read only when they are needed. Each call makes a new one."""
         tensor = te.placeholder(shape, dtype, name=unique_name(name, self._weight_names))
         self._loaders[tensor] = load
+        self._constants.add(tensor)
         return tensor
 
     def call(
@@ -64,12 +76,31 @@ class GraphBuilder:
         values = tuple(Tensor(layer, formula.shape, formula.dtype) for formula in formulas)
         self._nodes.append(Node(op, operator.since, arguments, attributes or {}, values, layer))
         for value, formula in zip(values, formulas, strict=True):
-            if all(self.is_constant(source) for source in _sources(formula)):
-                self._constant_formulas[value] = formula
+            self._formulas[value] = formula
+            if self._constants.issuperset(_sources(formula)):
+                self._constants.add(value)
         return list(values)
 
     def is_constant(self, value: Tensor) -> bool:
-        return value in self._loaders or value in self._constant_formulas
+        return value in self._constants
+
+    def can_fail(self, value: Tensor) -> bool:
+        """Whether the node that gives `value` checks an index when it runs."""
+        nodes = (node for block in collect_blocks([self._formulas[value]]) for node in block.body.walk())
+        return any(isinstance(node, Op) and node.name == "check" for node in nodes)
+
+    def require_value(self, value: Tensor, what: str) -> Array:
+        """Like `value_of`, with an error that names the inputs to blame if `value` is not a constant."""
+        if self.is_constant(value):
+            return self.value_of(value)
+        varying, pending = {value: None}, [value]
+        while pending:
+            formula = self._formulas.get(pending.pop())
+            sources = [] if formula is None else _sources(formula)
+            found = [source for source in sources if source not in varying and not self.is_constant(source)]
+            varying.update(dict.fromkeys(found))
+            pending += found
+        raise NotConstantError(what, [source.name for source in varying if source not in self._formulas])
 
     def value_of(self, constant: Tensor) -> Array:
         """Computes a constant now."""
@@ -80,13 +111,32 @@ class GraphBuilder:
                 pending.pop()
             elif value in self._loaders:
                 self._known[value] = self._loaders[value]()
-            elif unknown := [x for x in _sources(self._constant_formulas[value]) if x not in self._known]:
+            elif unknown := [x for x in _sources(self._formulas[value]) if x not in self._known]:
                 pending += unknown
             else:
-                formula = self._constant_formulas[value]
+                formula = self._formulas[value]
                 given = {source: self._known[source] for source in _sources(formula)}
                 [self._known[value]] = run_blocks(collect_blocks([formula]), given, [formula])
         return self._known[constant]
+
+    def mark(self) -> int:
+        """Where the nodes of a subgraph start."""
+        return len(self._nodes)
+
+    def subgraph(self, start: int, params: Sequence[Tensor], results: Sequence[Tensor]) -> tuple[Graph, list[Tensor]]:
+        """Gathers the nodes since `start` that depend on the placeholders `params`, as the body of a loop.
+
+        Also gives the other values that the body reads, which follow `params` among its inputs.
+        """
+        own, dependent = set(params), []
+        for node in self._nodes[start:]:
+            if not own.isdisjoint(tensors_among(node.inputs)):
+                dependent.append(node)
+                own.update(node.outputs)
+        nodes, needed = _prune(dependent, results)
+        captured = [value for value in needed if value not in own]
+        inputs, outputs = ({str(n): x for n, x in enumerate(xs)} for xs in ([*params, *captured], results))
+        return Graph(inputs, outputs, {}, (), nodes), captured
 
     def finish(
         self,
@@ -96,27 +146,27 @@ class GraphBuilder:
     ) -> ImportedModel:
         """The graph of what the outputs and the state need. Inputs are tensors made by `te.placeholder`."""
         state = state or {}
-        needed = {*outputs.values(), *(after for _, after in state.values())}
-        nodes = []
-        for node in reversed(self._nodes):
-            if not needed.isdisjoint(node.outputs):
-                nodes.append(node)
-                needed.update(tensors_among(node.inputs))
+        nodes, needed = _prune(self._nodes, [*outputs.values(), *(after for _, after in state.values())])
         weights = {tensor: load for tensor, load in self._loaders.items() if tensor in needed}
-        return ImportedModel(Graph(inputs, outputs, state, tuple(weights), tuple(nodes[::-1])), weights, self._places)
+        return ImportedModel(Graph(inputs, outputs, state, tuple(weights), nodes), weights, self._places)
 
     def _argument(self, operator: Operator, position: int, given: Argument) -> Argument:
         kind = operator.input_kind(position)
         if not isinstance(given, Tensor) or kind == "tensor":
             return given
-        if self.is_constant(given):
-            return self.value_of(given)
-        if kind == "static":
-            raise NetbakeError(
-                f'the input "{operator.input_at(position).name}" of {operator.name} must be known at build time',
-                hint="Shapes are fixed when a model is built. Fix the input that decides it with `value:` in the spec.",
-            )
-        return given
+        if kind == "either" and not self.is_constant(given):
+            return given
+        return self.require_value(given, f'the input "{operator.input_at(position).name}" of {operator.name}')
+
+
+def _prune(nodes: Sequence[Node], results: Sequence[Tensor]) -> tuple[tuple[Node, ...], dict[Tensor, None]]:
+    """The nodes that `results` need, and in a fixed order the values."""
+    kept, needed = [], dict.fromkeys(results)
+    for node in reversed(nodes):
+        if any(output in needed for output in node.outputs):
+            kept.append(node)
+            needed.update(dict.fromkeys(tensors_among(node.inputs)))
+    return tuple(reversed(kept)), needed
 
 
 def _sources(formula: Tensor) -> list[Tensor]:

@@ -45,6 +45,14 @@ class Graph:
     weights: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
 
+    def expand(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs as formulas of `inputs`, for a graph that is the body of a loop."""
+        formulas = dict(zip(self.inputs.values(), inputs, strict=True))
+        for node in self.nodes:
+            arguments = [formulas[x] if isinstance(x, Tensor) else x for x in node.inputs]
+            formulas.update(zip(node.outputs, node.expand(arguments), strict=True))
+        return [formulas[output] for output in self.outputs.values()]
+
     def to_json(self) -> Json:
         sources = [*self.inputs.values(), *(before for before, _ in self.state.values()), *self.weights]
         values = [*sources, *(output for node in self.nodes for output in node.outputs)]
@@ -56,6 +64,8 @@ class Graph:
                     return {"value": numbers[item]}
                 case np.ndarray():
                     return {"array": [item.dtype.name, item.shape, base64.b64encode(item.tobytes()).decode()]}
+                case Graph():
+                    return {"body": item.to_json()}
                 case Mapping():
                     return {"pairs": [[key, encode(value)] for key, value in item.items()]}
                 case list() | tuple():
@@ -78,6 +88,8 @@ class Graph:
                     return values[number]
                 case {"array": [dtype, shape, text]}:
                     return np.frombuffer(base64.b64decode(text), dtypes.to_numpy(dtype)).reshape(shape)
+                case {"body": body}:
+                    return Graph.from_json(body)
                 case {"pairs": pairs}:
                     return {key: decode(value) for key, value in pairs}
                 case list():

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -28,6 +28,8 @@ from netbake.te.dtypes import HALVES
 Static: TypeAlias = np.ndarray[Any, Any]
 Argument: TypeAlias = Tensor | Static | None
 InputKind: TypeAlias = Literal["tensor", "static", "either"]
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -120,3 +122,18 @@ def find_operator(name: str, opset: int) -> Operator | None:
 
 def operator_names() -> list[str]:
     return sorted(_OPERATORS)
+
+
+def choice(name: str, value: str, choices: Collection[str]) -> str:
+    """An attribute that is one of a few words."""
+    if value not in choices:
+        raise NetbakeError(f'{name} cannot be "{value}"', hint=suggest(value, choices))
+    return value
+
+
+def integers(name: str, values: Static | Sequence[int], count: int | None = None) -> list[int]:
+    """A static input as a list, of `count` values if that is given."""
+    array = np.asarray(values)
+    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu") or count not in (None, array.size):
+        raise NetbakeError(f"{name} must be {'a list of' if count is None else count} integers, not {array.tolist()}")
+    return [int(value) for value in array.flat]

@@ -1,0 +1,151 @@
+"""Reads a model's file, and the tensors that it stores in itself or beside itself."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from netbake.errors import NetbakeError, blame
+from netbake.graph.builder import Loader
+from netbake.ops.casting import element_type
+from netbake.te import dtypes
+from netbake.te.dtypes import Array
+
+Locate = Callable[[str], Path]
+
+MAX_FILE_BYTES = 2**31 - 1  # Protocol Buffers' own limit
+_LFS_POINTER = b"version https://git-lfs"
+_LFS_ERROR = "is a Git LFS pointer, not the data that it stands for"
+_LFS_HINT = "Run `git lfs pull`."
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise NetbakeError("an ONNX file holds 2 GiB at most", hint="Save the weights as external data.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise NetbakeError(f"cannot read the model: {error.strerror}") from None
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise _not_a_model(data) from None
+    # A file cut between two fields still parses, but the opsets come after the graph.
+    if not model.HasField("graph") or (model.ir_version >= 3 and not model.opset_import):
+        raise _not_a_model(data)
+    return model
+
+
+def _not_a_model(data: bytes) -> NetbakeError:
+    if not data:
+        return NetbakeError("the file is empty")
+    if data.startswith(_LFS_POINTER):
+        return NetbakeError(f"the file {_LFS_ERROR}", hint=_LFS_HINT)
+    if data.startswith((b"PK\x03\x04", b"\x80")):
+        hint = "Convert a PyTorch model with torch.onnx.export; unpack an archive first."
+        return NetbakeError("the file is a zip archive or a pickle, not an ONNX model", hint=hint)
+    if data[:256].lstrip().startswith(b"<"):
+        return NetbakeError("the file is a web page, not an ONNX model", hint="Download the raw file.")
+    return NetbakeError("the file is truncated, damaged or not an ONNX model")
+
+
+def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every tensor in the model, its subgraphs and its functions."""
+
+    def in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+        yield from graph.initializer
+        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+        yield from in_nodes(graph.node)
+
+    def in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+        for attribute in (attribute for node in nodes for attribute in node.attribute):
+            if attribute.HasField("t"):
+                yield attribute.t
+            if attribute.HasField("g"):
+                yield from in_graph(attribute.g)
+
+    yield from in_graph(model.graph)
+    yield from in_nodes(node for function in model.functions for node in function.node)
+
+
+def external_location(tensor: onnx.TensorProto) -> str | None:
+    """The file that holds a tensor's data, relative to the model's folder, if it is not the model's own."""
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return None
+    given = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+    location = posixpath.normpath(str(given).replace("\\", "/"))
+    if location == "." or "\0" in location:
+        raise NetbakeError(f'the tensor "{tensor.name}" has external data, but names no file for it')
+    if PureWindowsPath(location).anchor or location.split("/")[0] == "..":
+        raise NetbakeError(
+            f'the external data of "{tensor.name}" is in "{given}", outside the model\'s folder',
+            hint="Save the model again with its data beside it.",
+        )
+    return location
+
+
+def open_tensor(
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, name: str, locate: Locate, place: str
+) -> tuple[tuple[int, ...], str, Loader]:
+    """A tensor's shape and type, and a function that reads its values."""
+    shape = tuple(tensor.dims)
+    if any(extent < 0 for extent in shape):
+        raise NetbakeError(f'the tensor "{name}" has the shape {list(shape)}')
+    if isinstance(tensor, onnx.SparseTensorProto):
+        _, dtype, values = open_tensor(tensor.values, name, locate, place)
+        _, _, indices = open_tensor(tensor.indices, name, locate, place)
+
+        def read() -> Array:
+            return _densify(shape, values(), indices())
+    else:
+        dtype, location = element_type(tensor.data_type), external_location(tensor)
+        read = _open_external(tensor, name, location, locate) if location else lambda: _read_embedded(tensor)
+
+    def load() -> Array:
+        with blame(place=place):
+            try:
+                return read()
+            except (ValueError, IndexError, OSError):
+                raise NetbakeError(f'the data of "{name}" does not fit its shape {list(shape)}') from None
+
+    return shape, dtype, load
+
+
+def _read_embedded(tensor: onnx.TensorProto) -> Array:
+    return np.asarray(onnx.numpy_helper.to_array(tensor), dtypes.to_numpy(element_type(tensor.data_type)))
+
+
+def _open_external(tensor: onnx.TensorProto, name: str, location: str, locate: Locate) -> Loader:
+    dtype, count = dtypes.to_numpy(element_type(tensor.data_type)), math.prod(tensor.dims)
+    entries, size = {entry.key: entry.value for entry in tensor.external_data}, count * dtype.itemsize
+    offset, length = entries.get("offset", "0"), entries.get("length", str(size))
+    if not offset.isdecimal() or length != str(size):
+        raise NetbakeError(f'"{name}" takes {size} bytes, but its external data has {length} at offset {offset}')
+    path = locate(location)
+    try:
+        with path.open("rb") as file:
+            start, available = file.read(len(_LFS_POINTER)), path.stat().st_size
+    except OSError as error:
+        raise NetbakeError(f'cannot read the external data "{location}": {error.strerror}') from None
+    if start == _LFS_POINTER:
+        raise NetbakeError(f'"{location}" {_LFS_ERROR}', hint=_LFS_HINT)
+    if available < (end := int(offset) + size):
+        raise NetbakeError(f'"{location}" is truncated: it has {available} bytes, and "{name}" ends at {end}')
+
+    def read() -> Array:
+        words = np.fromfile(path, f"<u{dtype.itemsize}", count, offset=int(offset))
+        return words.astype(f"=u{dtype.itemsize}", copy=False).view(dtype).reshape(tuple(tensor.dims))
+
+    return read
+
+
+def _densify(shape: tuple[int, ...], values: Array, indices: Array) -> Array:
+    dense = np.zeros(shape, values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
+    return dense

@@ -1,0 +1,115 @@
+"""Gives a model's inputs their fixed shapes, or their fixed values."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from netbake.errors import NetbakeError, blame
+from netbake.ops.casting import element_type
+from netbake.te import dtypes
+from netbake.te.dtypes import Array
+
+# A size, a name, or neither.
+Dimension = int | str | None
+
+
+def input_type(info: onnx.ValueInfoProto) -> str:
+    with blame(layer=info.name):
+        if (kind := info.type.WhichOneof("value")) != "tensor_type":
+            raise NetbakeError(f"an input must be a tensor, not of {(kind or 'unknown_type').replace('_', ' ')}")
+        return element_type(info.type.tensor_type.elem_type)
+
+
+def declared_shape(info: onnx.ValueInfoProto) -> list[Dimension] | None:
+    """The shape that the model states, unless it does not even state the rank."""
+
+    def dimension(dim: onnx.TensorShapeProto.Dimension) -> Dimension:
+        if dim.HasField("dim_value"):
+            return dim.dim_value if dim.dim_value >= 0 else None
+        # Exporters write "?" for unrelated dimensions, so it names nothing.
+        return dim.dim_param if re.search(r"[^\W\d]", dim.dim_param) else None
+
+    tensor = info.type.tensor_type
+    return [dimension(dim) for dim in tensor.shape.dim] if tensor.HasField("shape") else None
+
+
+def fix_shapes(
+    inputs: Sequence[onnx.ValueInfoProto], dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, list[int]]:
+    """The shape of each input. One error shows all that the spec lacks."""
+    fixed, unfixed = {}, {}
+    for info in inputs:
+        declared = declared_shape(info)
+        if info.name in shapes:
+            _check_shape(info, shapes[info.name])
+            fixed[info.name] = list(shapes[info.name])
+            continue
+        shape = [dims.get(dim, dim) if isinstance(dim, str) else dim for dim in declared or ()]
+        if declared is not None and all(isinstance(dim, int) for dim in shape):
+            fixed[info.name] = [dim for dim in shape if isinstance(dim, int)]
+        else:
+            unfixed[info.name] = None if declared is None else shape
+    if unfixed:
+        raise _unfixed_error(unfixed)
+    return fixed
+
+
+def fix_value(info: onnx.ValueInfoProto, value: Any, dims: Mapping[str, int], shape: Sequence[int] | None) -> Array:
+    """A value from the spec as an array of the input's type. One number fills the whole shape."""
+    dtype = input_type(info)
+    try:
+        given = np.asarray(value)
+        with np.errstate(all="ignore"):
+            array = given.astype(dtypes.to_numpy(dtype))
+        is_exact = dtype in dtypes.FLOATS or np.array_equal(array, given)
+    except (TypeError, ValueError, OverflowError):
+        is_exact = False
+    if not is_exact or value is None:
+        raise NetbakeError(f'the input "{info.name}" is of type {dtype}, which cannot hold the value {value}')
+    if shape is None and array.ndim == 0 and declared_shape(info):
+        shape = fix_shapes([info], dims, {})[info.name]
+    if shape is not None:
+        if array.ndim and array.size != math.prod(shape):
+            raise NetbakeError(f'the value of "{info.name}" has shape {list(array.shape)}, expected {list(shape)}')
+        array = array.reshape(shape) if array.ndim else np.full(shape, array)
+    _check_shape(info, array.shape)
+    return array
+
+
+def as_key(name: str) -> str:
+    """A name as a key in YAML."""
+    return name if re.fullmatch(r"[\w./]+", name) else json.dumps(name, ensure_ascii=False)
+
+
+def _check_shape(info: onnx.ValueInfoProto, shape: Sequence[int]) -> None:
+    declared = declared_shape(info)
+    if declared is not None and (
+        len(declared) != len(shape)
+        or any(isinstance(dim, int) and dim != extent for dim, extent in zip(declared, shape, strict=True))
+    ):
+        raise NetbakeError(f'the input "{info.name}" has shape {_show(declared)} in the model, not {list(shape)}')
+
+
+def _show(shape: Sequence[Dimension] | None) -> str:
+    return "of unknown rank" if shape is None else f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+
+
+def _unfixed_error(unfixed: Mapping[str, Sequence[Dimension] | None]) -> NetbakeError:
+    names = {dim: None for shape in unfixed.values() for dim in shape or () if isinstance(dim, str)}
+    nameless = {name: shape for name, shape in unfixed.items() if shape is None or None in shape}
+    lines = ["Shapes are fixed when a model is built. Add to its spec, with the sizes that you need:"]
+    if names:
+        lines.append(f"  dims: {{{', '.join(f'{as_key(name)}: 1' for name in names)}}}")
+    if nameless:
+        lines.append("  inputs:")
+    for name, shape in nameless.items():
+        lines.append(f"    {as_key(name)}: {{shape: {[dim if isinstance(dim, int) else 1 for dim in shape or [1]]}}}")
+    listed = ", ".join(f'"{name}" {_show(shape)}' for name, shape in unfixed.items())
+    return NetbakeError(f"the shape is not fixed for the input {listed}", hint="\n".join(lines))

@@ -1,0 +1,104 @@
+"""From a model and the spec's choices to a graph's inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from netbake import te
+from netbake.errors import NetbakeError, blame, suggest
+from netbake.frontend.onnx.files import Locate, external_location, read_model, stored_tensors
+from netbake.frontend.onnx.importer import Importer
+from netbake.frontend.onnx.inputs import as_key, declared_shape, fix_shapes, fix_value, input_type
+from netbake.frontend.onnx.scope import Value
+from netbake.graph.builder import GraphBuilder, NotConstantError
+from netbake.te import Tensor
+
+
+@dataclass(frozen=True)
+class OnnxModel:
+    """A graph that is ready for `builder.finish`. Inputs and outputs go by their ONNX names, in the model's order."""
+
+    builder: GraphBuilder
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    dimensions: frozenset[str]  # the names that `dims` may give sizes to
+
+
+def external_files(path: Path, *, shown: str) -> list[str]:
+    """The files that hold a model's external data, relative to its folder."""
+    with blame(place=shown):
+        locations = map(external_location, stored_tensors(read_model(path)))
+        return [location for location in dict.fromkeys(locations) if location]
+
+
+def import_onnx(
+    path: Path,
+    *,
+    shown: str,
+    dims: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
+    values: Mapping[str, Any],
+    locate: Locate,
+    outputs: Sequence[str] | None = None,
+) -> OnnxModel:
+    """Imports what `outputs` need, or else all. Errors call the file `shown`, and `locate` finds external data."""
+    with blame(place=shown):
+        model = read_model(path)
+    return import_proto(model, shown=shown, dims=dims, shapes=shapes, values=values, locate=locate, outputs=outputs)
+
+
+def import_proto(
+    model: onnx.ModelProto,
+    *,
+    shown: str = "",
+    dims: Mapping[str, int] = {},
+    shapes: Mapping[str, Sequence[int]] = {},
+    values: Mapping[str, Any] = {},
+    locate: Locate = Path,
+    outputs: Sequence[str] | None = None,
+) -> OnnxModel:
+    """`import_onnx` for a model in memory."""
+    with blame(place=shown):
+        graph, builder = model.graph, GraphBuilder()
+        infos = {info.name: info for info in graph.input}
+        for name in (*shapes, *values):
+            if name not in infos:
+                raise NetbakeError(f'the model has no input "{name}"', hint=suggest(name, free_inputs(graph)))
+
+        free = [infos[name] for name in free_inputs(graph) if name not in values]
+        types = {info.name: input_type(info) for info in free}
+        inputs = {n: te.placeholder(shape, types[n], name=n) for n, shape in fix_shapes(free, dims, shapes).items()}
+        given: dict[str, Value] = dict(inputs)
+        for name, value in values.items():
+            array = fix_value(infos[name], value, dims, shapes.get(name))
+            given[name] = builder.weight(name, array.shape, array.dtype.name, array.view)
+
+        try:
+            results = Importer(model, builder, locate, shown).run(given, _chosen_outputs(graph, outputs))
+        except NotConstantError as error:
+            lines = [f"    {as_key(name)}: {{value: ...}}" for name in error.inputs]
+            error.hint = "\n".join(["If what decides it never changes, fix that in the spec:", "  inputs:", *lines])
+            raise
+        names = (dim for info in graph.input for dim in declared_shape(info) or () if isinstance(dim, str))
+        return OnnxModel(builder, inputs, results, frozenset(names))
+
+
+def free_inputs(graph: onnx.GraphProto) -> list[str]:
+    """The inputs that a caller must give: older models list their weights as inputs too."""
+    stored = {tensor.name for tensor in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
+    return [info.name for info in graph.input if info.name not in stored]
+
+
+def _chosen_outputs(graph: onnx.GraphProto, chosen: Sequence[str] | None) -> list[str]:
+    names = [info.name for info in graph.output]
+    if not names:
+        raise NetbakeError("the model has no outputs")
+    for name in chosen or ():
+        if name not in names:
+            raise NetbakeError(f'the model has no output "{name}"', hint=suggest(name, names))
+    return [name for name in names if chosen is None or name in chosen]

@@ -1,0 +1,162 @@
+"""Activation functions. They use exp, log, tanh and erf where they can, because those vectorise."""
+
+import math
+
+import numpy as np
+
+from netbake import te
+from netbake.errors import NetbakeError
+from netbake.ops.registry import Static, choice, operator
+from netbake.te import Expr, Tensor
+from netbake.te.tensor import broadcast_shapes
+
+FLOAT32_MAX = float(np.finfo("float32").max)
+
+
+@operator("Relu")
+def relu(x: Tensor) -> Tensor:
+    return te.maximum(x, 0)
+
+
+@operator("Clip")
+def clip_by_attributes(x: Tensor, *, min: float = -FLOAT32_MAX, max: float = FLOAT32_MAX) -> Tensor:
+    return te.elementwise(_clamp, x, min, max, name="clip")
+
+
+@operator("Clip", since=11)
+def clip(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
+    low, high = (None if bound is None else scalar(bound) for bound in (min, max))
+    return te.elementwise(_clamp, x, low, high, name="clip")
+
+
+def _clamp(x: Expr, low: Expr | float | None, high: Expr | float | None) -> Expr:
+    x = x if low is None else te.maximum(x, low)
+    return x if high is None else te.minimum(x, high)
+
+
+def scalar(x: Tensor) -> Expr:
+    """The only element of a tensor of any rank."""
+    if x.size != 1:
+        raise NetbakeError(f'"{x.name}" must hold one value, but has shape {list(x.shape)}')
+    return x[[0] * x.ndim]
+
+
+@operator("LeakyRelu")
+def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return te.elementwise(_leak, x, alpha, name="leaky_relu")
+
+
+@operator("PRelu")
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    if broadcast_shapes(x.shape, slope.shape) != x.shape:
+        raise NetbakeError(f"the slope {list(slope.shape)} does not broadcast to the input {list(x.shape)}")
+    return te.elementwise(_leak, x, slope, name="prelu")
+
+
+def _leak(x: Expr, slope: Expr | float) -> Expr:
+    return te.where(x < 0, x * slope, x)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return te.elementwise(lambda x: te.where(x > alpha, x, 0), x, name="thresholded_relu")
+
+
+@operator("Shrink")
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    def element(x: Expr) -> Expr:
+        return te.where(x < -lambd, x + bias, te.where(x > lambd, x - bias, 0))
+
+    return te.elementwise(element, x if x.dtype in te.dtypes.FLOATS else x.astype("float64")).astype(x.dtype)
+
+
+@operator("Elu")
+def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return te.elementwise(lambda x: te.where(x < 0, alpha * _expm1(x), x), x, name="elu")
+
+
+@operator("Selu")
+def selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
+    return gamma * elu(x, alpha=alpha)
+
+
+@operator("Celu")
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return te.elementwise(lambda x: te.where(x < 0, alpha * _expm1(x / alpha), x), x, name="celu")
+
+
+def _expm1(x: Expr) -> Expr:
+    """`exp(x) - 1` for negative x, without the cancellation near zero."""
+    half = te.tanh(x * 0.5)
+    return 2 * half / (1 - half)
+
+
+@operator("Sigmoid")
+def sigmoid(x: Tensor) -> Tensor:
+    return te.elementwise(te.sigmoid, x, name="sigmoid")
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return te.elementwise(lambda x: _clamp(x * alpha + beta, 0, 1), x, name="hard_sigmoid")
+
+
+@operator("HardSwish")
+def hard_swish(x: Tensor) -> Tensor:
+    return x * hard_sigmoid(x, alpha=1 / 6)
+
+
+@operator("Swish")
+def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return te.elementwise(lambda x: x * te.sigmoid(x * alpha), x, name="swish")
+
+
+@operator("Softplus")
+def softplus(x: Tensor) -> Tensor:
+    def element(x: Expr) -> Expr:
+        # The second term puts back what rounding took from `1 + small`, which is all of it in the far tail.
+        small = te.exp(-abs(x))
+        rounded = 1 + small
+        return te.maximum(x, 0) + (te.log(rounded) + (small - (rounded - 1)) / rounded)
+
+    return te.elementwise(element, x, name="softplus")
+
+
+@operator("Softsign")
+def softsign(x: Tensor) -> Tensor:
+    return te.elementwise(lambda x: x / (1 + abs(x)), x, name="softsign")
+
+
+@operator("Mish")
+def mish(x: Tensor) -> Tensor:
+    return x * te.tanh(softplus(x))
+
+
+@operator("Gelu")
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    def element(x: Expr) -> Expr:
+        if choice("approximate", approximate, ("none", "tanh")) == "tanh":
+            return 0.5 * x * (1 + te.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+        return 0.5 * x * (1 + te.erf(x * math.sqrt(0.5)))
+
+    return te.elementwise(element, x, name="gelu")
+
+
+@operator("Dropout", widens=False)
+def dropout_with_typed_mask(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Tensor]:
+    return x, te.full(x.shape, 1, x.dtype)
+
+
+@operator("Dropout", since=10, widens=False)
+def dropout_by_attribute(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Tensor]:
+    return x, te.full(x.shape, True, "bool")
+
+
+@operator("Dropout", since=12, widens=False)
+def dropout(
+    x: Tensor, ratio: Tensor | Static | None = None, training_mode: Static | None = None, *, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    drops_nothing = isinstance(ratio, np.ndarray) and not ratio.any()
+    if training_mode is not None and training_mode.any() and not drops_nothing:
+        raise NetbakeError("Dropout in training mode is random", hint="Export the model in eval mode.")
+    return dropout_by_attribute(x)

@@ -1,0 +1,118 @@
+"""Operators that read at indices. Constant, evenly spaced indices make plain views."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from netbake import te
+from netbake.errors import NetbakeError
+from netbake.ops.registry import Static, operator
+from netbake.ops.slicing import replaced, resized
+from netbake.te import Expr, Tensor, index
+
+Subscript = Sequence[Expr | int]
+
+
+def wrapped(indices: Static, extent: int) -> Static:
+    """Constant indices that may count from the end, counted from the start."""
+    if indices.dtype.kind not in "iu":
+        raise NetbakeError(f"indices must be integers, not {indices.dtype}")
+    outside = indices[(indices < -extent) | (indices >= extent)]
+    if outside.size:
+        raise NetbakeError(f"the index {outside[0]} is outside an axis of size {extent}")
+    return np.asarray(indices.astype("int64") % max(extent, 1))
+
+
+def table_at(table: Static, at: Subscript) -> Expr:
+    """`table[at]` as an index: arithmetic along the axes where the table is evenly spaced, and a lookup for the rest."""
+    at, terms = [te.arithmetic.as_expr(i) for i in at], []
+    for axis in reversed(range(table.ndim if table.size else 0)):
+        steps = np.diff(table, axis=axis)
+        if not steps.size or (steps == steps.flat[0]).all():
+            terms.append((at.pop(axis), int(steps.flat[0]) if steps.size else 0))
+            table = table.take(0, axis)
+    return index.combine([*terms, (te.lookup(table, *at), 1)])
+
+
+def position_reader(indices: Tensor | Static, extent: int) -> Callable[[Subscript], Expr]:
+    """Reads positions along an axis. As a subscript, one that comes from data is checked when the model runs."""
+    if isinstance(indices, np.ndarray):
+        table = wrapped(indices, extent)
+        return lambda at: table_at(table, at)
+    if indices.dtype not in te.dtypes.INTEGERS:
+        raise NetbakeError(f"indices must be integers, not {indices.dtype}")
+    if indices.size and not extent:
+        raise NetbakeError("no index fits an axis of size 0")
+
+    def position(at: Subscript) -> Expr:
+        given = indices[at].astype("int64")
+        return te.where(given < 0, given + extent, given)
+
+    return position
+
+
+def coordinate_readers(indices: Tensor | Static, extents: Sequence[int]) -> list[Callable[[Subscript], Expr]]:
+    """A `position_reader` for each coordinate along the last axis of `indices`."""
+
+    def column(number: int) -> Tensor | Static:
+        if isinstance(indices, np.ndarray):
+            return indices[..., number]
+        return te.compute(indices.shape[:-1], lambda *at: indices[*at, number], name="coordinate")
+
+    return [position_reader(column(number), extent) for number, extent in enumerate(extents)]
+
+
+@operator("Gather", widens=False)
+def gather(x: Tensor, indices: Tensor | Static, *, axis: int = 0) -> Tensor:
+    axis = x.axis(axis)
+    position, end = position_reader(indices, x.shape[axis]), axis + indices.ndim
+    shape = resized(x.shape, axis, *indices.shape)
+    return te.compute(shape, lambda *at: x[*at[:axis], position(at[axis:end]), *at[end:]], name="gather")
+
+
+def check_element_indices(x: Tensor, shape: Sequence[int], axis: int) -> None:
+    if len(shape) != x.ndim or any(n > x.shape[other] for other, n in enumerate(shape) if other != axis):
+        raise NetbakeError(f"indices of shape {list(shape)} do not fit the data {list(x.shape)}")
+
+
+@operator("GatherElements", widens=False)
+def gather_elements(x: Tensor, indices: Tensor | Static, *, axis: int = 0) -> Tensor:
+    axis = x.axis(axis)
+    check_element_indices(x, indices.shape, axis)
+    position = position_reader(indices, x.shape[axis])
+    return te.compute(indices.shape, lambda *at: x[replaced(at, axis, position(at))], name="gather")
+
+
+@operator("GatherND", widens=False)
+def gather_nd(x: Tensor, indices: Tensor | Static, *, batch_dims: int = 0) -> Tensor:
+    rank = indices.ndim - 1
+    if (
+        not 0 <= batch_dims <= rank
+        or batch_dims + indices.shape[-1] > x.ndim
+        or indices.shape[:batch_dims] != x.shape[:batch_dims]
+    ):
+        raise NetbakeError(f"indices of shape {list(indices.shape)} do not fit the data {list(x.shape)}")
+    end = batch_dims + indices.shape[-1]
+    readers = coordinate_readers(indices, x.shape[batch_dims:end])
+
+    def element(*at: Expr) -> Expr:
+        return x[*at[:batch_dims], *(position(at[:rank]) for position in readers), *at[rank:]]
+
+    return te.compute([*indices.shape[:-1], *x.shape[end:]], element, name="gather")
+
+
+@operator("Compress", widens=False)
+def compress(x: Tensor, condition: Static, *, axis: int | None = None) -> Tensor:
+    return gather(x.reshape([x.size]) if axis is None else x, np.flatnonzero(condition), axis=axis or 0)
+
+
+@operator("ReverseSequence", widens=False)
+def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    if x.ndim < 2 or {batch_axis, time_axis} != {0, 1} or lengths.shape != (x.shape[batch_axis],):
+        raise NetbakeError(f"lengths of shape {list(lengths.shape)} do not fit axis {batch_axis} of {list(x.shape)}")
+
+    def element(*at: Expr) -> Expr:
+        time, length = at[time_axis], lengths[at[batch_axis]]
+        return x[replaced(at, time_axis, te.where(time < length, length - 1 - time, time))]
+
+    return te.compute(x.shape, element, name="reverse")
