@@ -10,9 +10,11 @@ from netbake.ops import (
     generators,
     linear,
     normalization,
+    ordering,
     pooling,
     recurrent,
     reduction,
+    scatter,
     shapes,
     slicing,
 )
@@ -30,9 +32,11 @@ __all__ = [
     "linear",
     "normalization",
     "operator",
+    "ordering",
     "pooling",
     "recurrent",
     "reduction",
+    "scatter",
     "shapes",
     "slicing",
 ]

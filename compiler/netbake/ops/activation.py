@@ -6,9 +6,9 @@ import numpy as np
 
 from netbake import te
 from netbake.errors import NetbakeError
-from netbake.ops.registry import Static, choice, operator
+from netbake.ops.checks import expect_broadcast, expect_choice, scalar
+from netbake.ops.registry import Static, operator
 from netbake.te import Expr, Tensor
-from netbake.te.tensor import broadcast_shapes
 
 FLOAT32_MAX = float(np.finfo("float32").max)
 
@@ -34,13 +34,6 @@ def _clamp(x: Expr, low: Expr | float | None, high: Expr | float | None) -> Expr
     return x if high is None else te.minimum(x, high)
 
 
-def scalar(x: Tensor) -> Expr:
-    """The only element of a tensor of any rank."""
-    if x.size != 1:
-        raise NetbakeError(f'"{x.name}" must hold one value, but has shape {list(x.shape)}')
-    return x[[0] * x.ndim]
-
-
 @operator("LeakyRelu")
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return te.elementwise(_leak, x, alpha, name="leaky_relu")
@@ -48,8 +41,7 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 
 @operator("PRelu")
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
-    if broadcast_shapes(x.shape, slope.shape) != x.shape:
-        raise NetbakeError(f"the slope {list(slope.shape)} does not broadcast to the input {list(x.shape)}")
+    expect_broadcast("the slope", slope, x.shape)
     return te.elementwise(_leak, x, slope, name="prelu")
 
 
@@ -134,8 +126,10 @@ def mish(x: Tensor) -> Tensor:
 
 @operator("Gelu")
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    expect_choice("approximation", approximate, ("none", "tanh"))
+
     def element(x: Expr) -> Expr:
-        if choice("approximate", approximate, ("none", "tanh")) == "tanh":
+        if approximate == "tanh":
             return 0.5 * x * (1 + te.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
         return 0.5 * x * (1 + te.erf(x * math.sqrt(0.5)))
 

@@ -2,8 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from netbake.errors import NetbakeError, suggest
-from netbake.te import Tensor
+from netbake.ops.registry import Static
+from netbake.te import Expr, Tensor
 
 
 def expect_shape(name: str, x: Tensor | None, shape: Sequence[int | str]) -> None:
@@ -30,3 +33,18 @@ def expect_broadcast(name: str, x: Tensor | None, shape: Sequence[int]) -> None:
 def expect_choice(name: str, value: str | int, choices: Collection[str | int]) -> None:
     if value not in choices:
         raise NetbakeError(f'unknown {name} "{value}"', hint=suggest(str(value), map(str, choices)))
+
+
+def integers(name: str, values: Static | Sequence[int], count: int | None = None) -> list[int]:
+    """A static input as a list, of `count` values if that is given."""
+    array = np.asarray(values)
+    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu") or count not in (None, array.size):
+        raise NetbakeError(f"{name} must be {'a list of' if count is None else count} integers, not {array.tolist()}")
+    return [int(value) for value in array.flat]
+
+
+def scalar(x: Tensor) -> Expr:
+    """The only element of a tensor of any rank."""
+    if x.size != 1:
+        raise NetbakeError(f'"{x.name}" must hold one value, but has shape {list(x.shape)}')
+    return x[[0] * x.ndim]

@@ -6,6 +6,7 @@ from typing import Protocol
 from netbake import te
 from netbake.ops.registry import operator
 from netbake.te import Expr, Tensor
+from netbake.te.expr import Op, Var
 
 
 class Body(Protocol):
@@ -31,9 +32,9 @@ def last_turn(history: Tensor) -> Tensor:
 @operator("netbake.Slot", widens=False)
 def slot(x: Tensor, step: Tensor) -> Tensor:
     """`x[step]` for a step that is sure to be in range."""
-    # A loop's own counter is used as it is, so that the slot is a plain view.
-    counter = step.source[0].body if step.source else step[()]
-    position = (
-        counter.children[0] if not counter.reads_data and counter.children else te.clamp_index(step[()], x.shape[0])
-    )
+    match step.source[0].body if step.source else None:
+        case Op("cast", (Var() as counter,)):
+            position: Expr = counter  # the loop's own, which makes the slot a plain view
+        case _:
+            position = te.clamp_index(step[()], x.shape[0])
     return te.compute(x.shape[1:], lambda *at: x[position, *at], name="slot")

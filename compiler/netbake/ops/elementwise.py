@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from netbake import te
-from netbake.ops.registry import Static, choice, operator
+from netbake.ops.checks import expect_choice
+from netbake.ops.registry import Static, operator
 from netbake.te import Expr, Tensor
 from netbake.te.dtypes import FLOATS
 
@@ -124,7 +125,8 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 @operator("BitShift")
 def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
-    return x << amount if choice("direction", direction, ("LEFT", "RIGHT")) == "LEFT" else x >> amount
+    expect_choice("direction", direction, ("LEFT", "RIGHT"))
+    return x << amount if direction == "LEFT" else x >> amount
 
 
 @operator("Pow")

@@ -24,7 +24,7 @@ def wrapped(indices: Static, extent: int) -> Static:
 
 
 def table_at(table: Static, at: Subscript) -> Expr:
-    """`table[at]` as an index: arithmetic along the axes where the table is evenly spaced, and a lookup for the rest."""
+    """`table[at]` as an index: arithmetic along the axes where it is evenly spaced, and a lookup for the rest."""
     at, terms = [te.arithmetic.as_expr(i) for i in at], []
     for axis in reversed(range(table.ndim if table.size else 0)):
         steps = np.diff(table, axis=axis)

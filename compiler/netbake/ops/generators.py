@@ -7,7 +7,8 @@ import numpy as np
 from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.casting import element_type
-from netbake.ops.registry import Static, integers, operator
+from netbake.ops.checks import integers
+from netbake.ops.registry import Static, operator
 from netbake.te import Expr, Tensor
 from netbake.te.dtypes import FLOATS
 

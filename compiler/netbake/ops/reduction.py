@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from netbake import te
-from netbake.ops.registry import Static, integers, operator
+from netbake.ops.checks import integers
+from netbake.ops.registry import Static, operator
 from netbake.te import Tensor
 from netbake.te.dtypes import FLOATS
 

@@ -12,8 +12,10 @@ Attributes are keyword-only. One called `outputs` is given the number of outputs
 from __future__ import annotations
 
 import inspect
+import numbers
+import types
 import typing
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -84,9 +86,14 @@ class Operator:
         return [y.astype(half) if half and y.dtype == "float32" else y for y in results[:outputs]]
 
     def _check(self, inputs: Sequence[Argument], attributes: Mapping[str, Any]) -> None:
-        for name in attributes:
+        for name, value in attributes.items():
             if name not in self.attributes:
                 raise NetbakeError(f'{self.name} has no attribute "{name}"', hint=suggest(name, self.attributes))
+            if wanted := _mismatch(value, self.attributes[name].annotation):
+                raise NetbakeError(f'the attribute "{name}" of {self.name} must be {wanted}, not {value!r}')
+        for position, x in enumerate(inputs):
+            if x is None and self.input_at(position).kind == inspect.Parameter.VAR_POSITIONAL:
+                raise NetbakeError(f"input {position + 1} of {self.name} is absent")
         for name, param in self.attributes.items():
             if param.default is param.empty and name not in attributes:
                 raise NetbakeError(f'{self.name} needs the attribute "{name}"')
@@ -94,6 +101,27 @@ class Operator:
             is_absent = position >= len(inputs) or inputs[position] is None
             if is_absent and param.default is param.empty and param.kind != param.VAR_POSITIONAL:
                 raise NetbakeError(f'{self.name} needs the input "{param.name}"')
+
+
+_ATTRIBUTE_TYPES: dict[Any, tuple[Any, str]] = {
+    int: (numbers.Integral, "an integer"),
+    float: (numbers.Real, "a number"),
+    str: (str, "text"),
+    Static: (np.ndarray, "a tensor"),
+}
+
+
+def _mismatch(value: Any, annotation: Any) -> str:
+    """What an annotation asks for, in words, if the value is something else."""
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        wanted = [_mismatch(value, choice) for choice in args if choice is not types.NoneType]
+        return " or ".join(wanted) if all(wanted) and not (value is None and types.NoneType in args) else ""
+    if origin is Sequence and args[0] in _ATTRIBUTE_TYPES:
+        fits = isinstance(value, list | tuple) and not any(_mismatch(item, args[0]) for item in value)
+        return "" if fits else f"a list in which each item is {_ATTRIBUTE_TYPES[args[0]][1]}"
+    kind, words = _ATTRIBUTE_TYPES.get(annotation, (object, ""))
+    return "" if isinstance(value, kind) else words
 
 
 _OPERATORS: dict[str, dict[int, Operator]] = {}
@@ -122,18 +150,3 @@ def find_operator(name: str, opset: int) -> Operator | None:
 
 def operator_names() -> list[str]:
     return sorted(_OPERATORS)
-
-
-def choice(name: str, value: str, choices: Collection[str]) -> str:
-    """An attribute that is one of a few words."""
-    if value not in choices:
-        raise NetbakeError(f'{name} cannot be "{value}"', hint=suggest(value, choices))
-    return value
-
-
-def integers(name: str, values: Static | Sequence[int], count: int | None = None) -> list[int]:
-    """A static input as a list, of `count` values if that is given."""
-    array = np.asarray(values)
-    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu") or count not in (None, array.size):
-        raise NetbakeError(f"{name} must be {'a list of' if count is None else count} integers, not {array.tolist()}")
-    return [int(value) for value in array.flat]

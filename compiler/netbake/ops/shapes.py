@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from netbake import te
 from netbake.errors import NetbakeError
-from netbake.ops.registry import Static, choice, integers, operator
+from netbake.ops.checks import expect_choice, integers
+from netbake.ops.registry import Static, operator
 from netbake.te import Tensor
 from netbake.te.tensor import broadcast_shapes
 
@@ -85,11 +86,12 @@ def tile(x: Tensor, repeats: Static) -> Tensor:
 
 @operator("DepthToSpace", widens=False)
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    expect_choice("mode", mode, ("DCR", "CRD"))
     if x.ndim != 4 or blocksize < 1 or x.shape[1] % blocksize**2:
         raise NetbakeError(f"cannot make blocks of {blocksize} from the channels of {list(x.shape)}")
     batch, depth, height, width = x.shape
     channels = depth // blocksize**2
-    if choice("mode", mode, ("DCR", "CRD")) == "DCR":
+    if mode == "DCR":
         blocks = x.reshape([batch, blocksize, blocksize, channels, height, width]).transpose([0, 3, 4, 1, 5, 2])
     else:
         blocks = x.reshape([batch, channels, blocksize, blocksize, height, width]).transpose([0, 1, 4, 2, 5, 3])
@@ -98,9 +100,10 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 
 @operator("SpaceToDepth", widens=False)
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    expect_choice("mode", mode, ("DCR", "CRD"))
     if x.ndim != 4 or blocksize < 1 or x.shape[2] % blocksize or x.shape[3] % blocksize:
         raise NetbakeError(f"cannot cut {list(x.shape)} into blocks of {blocksize}")
     batch, channels, height, width = *x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
-    order = [0, 3, 5, 1, 2, 4] if choice("mode", mode, ("DCR", "CRD")) == "DCR" else [0, 1, 3, 5, 2, 4]
+    order = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
     blocks = x.reshape([batch, channels, height, blocksize, width, blocksize]).transpose(order)
     return blocks.reshape([batch, channels * blocksize**2, height, width])

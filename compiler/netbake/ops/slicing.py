@@ -7,8 +7,8 @@ import numpy as np
 
 from netbake import te
 from netbake.errors import NetbakeError
-from netbake.ops.activation import scalar
-from netbake.ops.registry import Static, choice, integers, operator
+from netbake.ops.checks import expect_choice, integers, scalar
+from netbake.ops.registry import Static, operator
 from netbake.ops.shapes import distinct_axes
 from netbake.te import Expr, Tensor
 
@@ -113,7 +113,7 @@ def pad(
 
 
 def _padded(x: Tensor, axes: Sequence[int], pads: Static | Sequence[int], mode: str, value: Expr) -> Tensor:
-    choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
+    expect_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
     amounts = integers("the pads", pads, 2 * len(axes))
     before, shape, kept = [0] * x.ndim, list(x.shape), [range(extent) for extent in x.shape]
     for axis, start, end in zip(axes, amounts, amounts[len(axes) :], strict=False):

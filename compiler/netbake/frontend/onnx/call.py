@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from netbake.errors import NetbakeError
+from netbake.frontend.limits import check_tensor
 from netbake.frontend.onnx.files import open_tensor
 from netbake.frontend.onnx.scope import Scope, Stored, Value, operator_name
 from netbake.graph.builder import GraphBuilder
@@ -71,7 +72,10 @@ class Call:
     ) -> list[Tensor]:
         arguments = [self.tensor(x) if isinstance(x, list) else x for x in inputs]
         place = self.importer.place
-        return self.builder.call(op, arguments, attributes, opset=opset, layer=self.layer, place=place, outputs=outputs)
+        ys = self.builder.call(op, arguments, attributes, opset=opset, layer=self.layer, place=place, outputs=outputs)
+        for y in ys:
+            check_tensor("the result", y.shape, dtypes.size_of(y.dtype))
+        return ys
 
     def apply_operator(self) -> list[Tensor]:
         """Calls the registered function."""

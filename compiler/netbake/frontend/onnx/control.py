@@ -15,6 +15,7 @@ from netbake.frontend.onnx.scope import Value
 from netbake.te import Tensor
 
 MAX_UNROLLED_TURNS = 1024
+MAX_MASKED_TURNS = 4096  # a loop that data ends runs to its count, which exporters make huge for "no limit"
 
 # From the step and the states to the next states, and then any results to stack.
 Turn = Callable[[Value, Sequence[Value]], Sequence[Value]]
@@ -79,12 +80,8 @@ def _loop(call: Call) -> Sequence[Value]:
         starts = call.builder.is_constant(call.tensor(first)) and call.number(first, "the condition")
         if starts and (results := _try_repeat(call, count, initial, counted_turn)):
             return results
-        # Exporters write the greatest integer for "no limit".
-        if (
-            not stacks_results
-            and count < 2**31 - 1
-            and (results := _try_repeat(call, count, [first, *initial], masked_turn))
-        ):
+        can_mask = not stacks_results and count <= MAX_MASKED_TURNS and call.input(1) is not None
+        if can_mask and (results := _try_repeat(call, count, [first, *initial], masked_turn)):
             return results[1:]
 
     states, turns, going = list(initial), [], call.number(first, "the condition")

@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from netbake.errors import NetbakeError, blame
+from netbake.frontend.limits import check_tensor
 from netbake.graph.builder import Loader
 from netbake.ops.casting import element_type
 from netbake.te import dtypes
@@ -106,6 +107,8 @@ def open_tensor(
     else:
         dtype, location = element_type(tensor.data_type), external_location(tensor)
         read = _open_external(tensor, name, location, locate) if location else lambda: _read_embedded(tensor)
+
+    check_tensor(f'the tensor "{name}"', shape, dtypes.size_of(dtype))
 
     def load() -> Array:
         with blame(place=place):

@@ -74,7 +74,8 @@ class Importer:
         try:
             results = self._run_nodes(graph.node, outputs, scope)
         except UnsupportedError as first:
-            raise _unsupported_error([*self._unsupported(graph.node, outputs, opsets, set())] or [first.args]) from None
+            found = [*self._unsupported(graph.node, outputs, opsets, set())]
+            raise _unsupported_error(found if first.args[0] in dict(found) else [first.args, *found]) from None
         return {name: self._output(name, value) for name, value in zip(outputs, results, strict=True)}
 
     def run_subgraph(self, graph: onnx.GraphProto, inputs: Sequence[Value], scope: Scope) -> list[Value]:
@@ -137,7 +138,10 @@ class Importer:
         function = functions.definition(node, opset, inputs, protos)
         wanted = [result if output else "" for result, output in zip(function.output, node.output, strict=False)]
         function.output[:] = wanted
-        return self._inline(function, inputs, protos, dataclasses.replace(scope, operator_layer=layer))
+        try:
+            return self._inline(function, inputs, protos, dataclasses.replace(scope, operator_layer=layer))
+        except UnsupportedError:
+            raise UnsupportedError(name, layer) from None
 
     def _inline(
         self,
@@ -198,7 +202,7 @@ def _decode(attribute: onnx.AttributeProto) -> Any:
     return plain(onnx.helper.get_attribute_value(attribute))
 
 
-def _unsupported_error(found: Sequence[tuple[str, ...]]) -> NetbakeError:
+def _unsupported_error(found: Sequence[tuple[str, str]]) -> NetbakeError:
     nodes: dict[str, list[str]] = {}
     for operator, name in found:
         nodes.setdefault(operator, []).append(f'"{name}"')

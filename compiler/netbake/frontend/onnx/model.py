@@ -11,6 +11,7 @@ import onnx
 
 from netbake import te
 from netbake.errors import NetbakeError, blame, suggest
+from netbake.frontend.limits import check_tensor
 from netbake.frontend.onnx.files import Locate, external_location, read_model, stored_tensors
 from netbake.frontend.onnx.importer import Importer
 from netbake.frontend.onnx.inputs import as_key, declared_shape, fix_shapes, fix_value, input_type
@@ -73,6 +74,8 @@ def import_proto(
         free = [infos[name] for name in free_inputs(graph) if name not in values]
         types = {info.name: input_type(info) for info in free}
         inputs = {n: te.placeholder(shape, types[n], name=n) for n, shape in fix_shapes(free, dims, shapes).items()}
+        for name, x in inputs.items():
+            check_tensor(f'the input "{name}"', x.shape, te.dtypes.size_of(x.dtype))
         given: dict[str, Value] = dict(inputs)
         for name, value in values.items():
             array = fix_value(infos[name], value, dims, shapes.get(name))
