@@ -72,9 +72,11 @@ _unary("Cos", te.cos)
 _unary("Cosh", te.cosh)
 _unary("Erf", _erf)
 _unary("Exp", te.exp)
+_unary("Expm1", te.expm1)
 _unary("Floor", _rounding(te.floor))
 _unary("IsNaN", lambda x: te.elementwise(is_nan, x, name="is_nan"))
 _unary("Log", te.log)
+_unary("Log1p", te.log1p)
 _unary("Neg", lambda x: -x)
 _unary("Not", lambda x: ~x)
 _unary("Reciprocal", lambda x: 1 / x)
@@ -120,7 +122,18 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
 
 @operator("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return te.fmod(a, b) if fmod else a % b
+    expect_choice("fmod", fmod, (0, 1))
+    return te.fmod(a, b) if fmod else te.elementwise(_floored_remainder, a, b, name="mod")
+
+
+def _floored_remainder(a: Expr, b: Expr) -> Expr:
+    """Takes the sign of the divisor, even where it is zero."""
+    remainder = a % b
+    return (
+        te.where(te.equal(remainder, 0), te.where(b < 0, -0.0, te.const(0, b.dtype)), remainder)
+        if b.dtype in FLOATS
+        else remainder
+    )
 
 
 @operator("BitShift")

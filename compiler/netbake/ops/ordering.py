@@ -1,5 +1,6 @@
 """Operators for which the order along an axis matters: the place of an extreme, the top few, running totals."""
 
+import functools
 from collections.abc import Sequence
 
 from netbake import te
@@ -134,3 +135,22 @@ def _running(combiner: str, x: Tensor, axis: int, exclusive: int) -> Tensor:
     if runs > 1:
         earlier = _running(combiner, te.compute(resized(x.shape, axis, runs), run_total, name="run"), axis, 0)
     return te.compute(x.shape, element, name="running")
+
+
+@operator("LogCumSumExp", since=29)
+def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    """Each round doubles the length of the prefixes that have been combined."""
+    axis = x.axis(axis)
+
+    def doubled(x: Tensor, length: int) -> Tensor:
+        def element(*at: Expr) -> Expr:
+            return te.where(at[axis] < length, x[at], _log_add_exp(x[at], x[replaced(at, axis, at[axis] - length)]))
+
+        return te.compute(x.shape, element, name="running")
+
+    return functools.reduce(doubled, (2**n for n in range(max(x.shape[axis] - 1, 0).bit_length())), x)
+
+
+def _log_add_exp(a: Expr, b: Expr) -> Expr:
+    # Equal infinities have no difference.
+    return te.maximum(a, b) + te.log1p(te.exp(te.where(te.equal(a, b), 0, -abs(a - b))))

@@ -18,12 +18,14 @@ from netbake.te.tensor import data_index, identity, reduce
 
 MAX_COMPARISONS = 2**32  # of a place with an update's index: about a second
 MAX_TABLE = 2**22  # entries in the inverse of constant indices
-REDUCTIONS = ("none", "add", "mul", "min", "max")
+REDUCTIONS = ("none", "add", "mul", "min", "max", "mean")
 
 
 @operator("ScatterND", widens=False)
 def scatter_nd(x: Tensor, indices: Tensor | Static, updates: Tensor, *, reduction: str = "none") -> Tensor:
     expect_choice("reduction", reduction, REDUCTIONS)
+    if reduction == "mean":
+        return _mean(lambda x, updates: scatter_nd(x, indices, updates, reduction="add"), x, updates)
     if not indices.ndim or not 0 < indices.shape[-1] <= x.ndim:
         raise NetbakeError(f"indices of shape {list(indices.shape)} do not fit the data {list(x.shape)}")
     *batch, depth = indices.shape
@@ -59,12 +61,14 @@ def scatter_elements(
 ) -> Tensor:
     axis = x.axis(axis)
     expect_choice("reduction", reduction, REDUCTIONS)
+    if reduction == "mean":
+        return _mean(lambda x, updates: scatter_elements(x, indices, updates, axis=axis, reduction="add"), x, updates)
     check_element_indices(x, indices.shape, axis)
     expect_shape("the update", updates, indices.shape)
     if not updates.size:
         return x
     if isinstance(indices, np.ndarray):
-        coordinates = list(np.indices(indices.shape))
+        coordinates: list[Static] = [np.asarray(grid) for grid in np.indices(indices.shape)]
         coordinates[axis] = wrapped(indices, x.shape[axis])
         if (result := _scatter_constant(x, coordinates, updates, reduction)) is not None:
             return result
@@ -81,6 +85,15 @@ def scatter_elements(
 
     count = updates.shape[axis]
     return _scatter_searching(x, x.ndim, count, lands, lambda at, number: updates[source(at, number)], reduction)
+
+
+def _mean(add: Callable[[Tensor, Tensor], Tensor], x: Tensor, updates: Tensor) -> Tensor:
+    """The mean of each element and its updates. Integers round down."""
+    is_float = x.dtype in te.dtypes.FLOATS
+    wide = "float64" if is_float else "uint64" if x.dtype == "uint64" else "int64"
+    total = add(x.astype(wide), updates.astype(wide))
+    count = add(te.full(x.shape, 1, wide), te.full(updates.shape, 1, wide))
+    return (total / count if is_float else total // count).astype(x.dtype)
 
 
 def _checked(position: Expr, extent: int) -> Expr:

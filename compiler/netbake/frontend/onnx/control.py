@@ -84,7 +84,8 @@ def _loop(call: Call) -> Sequence[Value]:
         if can_mask and (results := _try_repeat(call, count, [first, *initial], masked_turn)):
             return results[1:]
 
-    states, turns, going = list(initial), [], call.number(first, "the condition")
+    turns: list[Sequence[Value]] = []
+    states, going = list(initial), call.number(first, "the condition")
     while going and len(turns) != count:
         _check_unrolled(call, len(turns) + 1)
         further, *results = turn(np.array(len(turns), "int64"), states)

@@ -34,7 +34,7 @@ def read_model(path: Path) -> onnx.ModelProto:
     except OSError as error:
         raise NetbakeError(f"cannot read the model: {error.strerror}") from None
     try:
-        model = onnx.ModelProto.FromString(data)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError:
         raise _not_a_model(data) from None
     # A file cut between two fields still parses, but the opsets come after the graph.

@@ -61,7 +61,7 @@ def definition(
             body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
         except (ValueError, RuntimeError, IndexError, onnx.shape_inference.InferenceError):
             body = b""
-    function = onnx.FunctionProto.FromString(body)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
     if not function.node:
         raise NetbakeError(f"{node.op_type} is not defined for these inputs and attributes")
     defaults = (attribute.default_value for attribute in schema.attributes.values())
