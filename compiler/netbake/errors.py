@@ -22,6 +22,10 @@ class NetbakeError(Exception):
         return "\n  ".join([headline, *self.hint.splitlines()])
 
 
+class NetbakeWarning(UserWarning):
+    """Something that is allowed, but that is more often a mistake."""
+
+
 @contextmanager
 def blame(*, place: str = "", layer: str = "") -> Iterator[None]:
     """Gives errors raised inside a place and a layer, unless they have more exact ones."""

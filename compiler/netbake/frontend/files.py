@@ -1,0 +1,115 @@
+"""How files name each other, and how they are found or downloaded."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import posixpath
+import urllib.parse
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Literal, TypeAlias
+
+from netbake.errors import NetbakeError, blame
+
+TIMEOUT_SECONDS = 60  # of silence, not of the whole download
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    sha256: str
+
+
+# A string is a logical path, normalised and with forward slashes. Only a `Locate` knows where the file really is.
+Reference: TypeAlias = str | Download
+Locate: TypeAlias = Callable[[Reference], Path]
+Role: TypeAlias = Literal["source", "include", "weights", "onnx", "data"]
+
+
+def show(file: Reference) -> str:
+    """A file's name in messages. A URL loses its password and its query, where tokens travel."""
+    if isinstance(file, str):
+        return file
+    parts = urllib.parse.urlsplit(file.url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def resolve(referrer: Reference, written: Reference) -> Reference:
+    """The file that `referrer` means by what it wrote."""
+    if isinstance(written, Download):
+        return written
+    if isinstance(referrer, Download):
+        raise NetbakeError(f'a downloaded file cannot refer to "{written}", which has no url and sha256 of its own')
+    folder = "" if PureWindowsPath(written).drive else posixpath.dirname(referrer)
+    return posixpath.normpath(posixpath.join(folder, written.replace("\\", "/")))
+
+
+def is_spec(src: str) -> bool:
+    """Whether the source of a model is a spec, or else an ONNX file."""
+    suffix = posixpath.splitext(src)[1].lower()
+    if suffix in (".yaml", ".yml", ".onnx"):
+        return suffix != ".onnx"
+    hint = "Export the model as ONNX (torch.onnx.export does), or list its layers in a spec that names its weights."
+    raise NetbakeError("a model's source must be a .yaml, .yml or .onnx file", hint=hint)
+
+
+def find(file: Reference, locate: Locate) -> Path:
+    """The real file, once it is known to be readable and to hold more than a stand-in for its content."""
+    path = locate(file)
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(64).lstrip().lower()
+    except FileNotFoundError:
+        raise NetbakeError(f'the file "{show(file)}" does not exist', hint="Paths are relative to the spec.") from None
+    except OSError as error:
+        raise NetbakeError(f'cannot read "{show(file)}": {error.strerror}') from None
+    if start.startswith(b"version https://git-lfs"):
+        raise NetbakeError(f'"{show(file)}" is a Git LFS pointer, not the file itself', hint="Run `git lfs pull`.")
+    if start.startswith((b"<!doctype html", b"<html")):
+        raise NetbakeError(f'"{show(file)}" is a web page', hint="Download it again, from the link to the raw file.")
+    return path
+
+
+def fetch(download: Download, destination: Path) -> None:
+    """Downloads a file. `destination` appears only when it is whole and verified."""
+    partial = destination.with_name(f"{destination.name}.{os.urandom(4).hex()}.partial")
+    digest = hashlib.sha256()
+    with blame(place=show(download)):
+        try:
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as stream:
+                for chunk in _receive(download.url):
+                    digest.update(chunk)
+                    stream.write(chunk)
+            if digest.hexdigest() != download.sha256.lower():
+                raise NetbakeError(
+                    f"the download's sha256 is {digest.hexdigest()}, expected {download.sha256}",
+                    hint="Check the url. If the file has changed and you trust it, put its new sha256 in the spec.",
+                )
+            partial.replace(destination)
+        except OSError as error:
+            raise NetbakeError(f'cannot write "{destination}": {error.strerror}') from None
+        finally:
+            if partial.exists():
+                partial.unlink()
+
+
+def _receive(url: str) -> Iterator[bytes]:
+    import http.client
+    import urllib.request
+
+    # People paste URLs with spaces and accents. Some hosts turn away Python's own user agent.
+    request = urllib.request.Request(urllib.parse.quote(url, safe="%/:?#[]@!$&'()*+,;="))
+    request.add_header("User-Agent", "netbake")
+    try:
+        with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as response:
+            while chunk := response.read(1 << 20):
+                yield chunk
+            if missing := getattr(response, "length", 0):
+                raise NetbakeError(f"the download was cut off {missing:,} bytes before its end", hint="Try again.")
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        reason = error.reason if type(error) is urllib.error.URLError else error
+        hint = "Check the url and the network, or download the file yourself and give its path in the spec."
+        raise NetbakeError(f"cannot download: {reason}", hint=hint) from None

@@ -1,0 +1,177 @@
+"""What a layer's function works with, and how it is registered.
+
+A built-in layer is one function, and its signature is its schema: after the `Layer`, inputs are positional and the
+spec's keys are keywords. It returns a tensor, or tensors by the suffix of their names, the main one first.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+from pydantic import create_model
+
+from netbake.errors import NetbakeError
+from netbake.frontend import limits
+from netbake.frontend.constants import Constants
+from netbake.frontend.spec.validation import Section
+from netbake.frontend.weights import Stored
+from netbake.graph.builder import GraphBuilder
+from netbake.ops.registry import Argument
+from netbake.te import Tensor, dtypes
+
+Operand: TypeAlias = Tensor | Stored
+Results: TypeAlias = Mapping[str, Operand]
+
+F = TypeVar("F", bound=Callable[..., Operand | Results])
+
+OPSET = 23  # of the operators that built-in layers call, whatever the spec's `opset`
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One use of a layer. `float_type` is the model's, for a layer with no float input to take one from."""
+
+    name: str
+    prefix: str
+    place: str
+    float_type: str
+    builder: GraphBuilder
+    constants: Constants
+
+    def call(self, op: str, *inputs: Argument, **attributes: Any) -> Tensor:
+        return self.call_many(op, inputs, attributes, outputs=1)[0]
+
+    def call_many(
+        self, op: str, inputs: Sequence[Argument], attributes: Mapping[str, Any], *, outputs: int, opset: int = OPSET
+    ) -> list[Tensor]:
+        results = self.builder.call(
+            op, inputs, attributes, opset=opset, layer=self.name, place=self.place, outputs=outputs
+        )
+        for result in results:
+            limits.check_tensor("the result", result.shape, dtypes.size_of(result.dtype))
+        return results
+
+    def reshape(self, x: Tensor, *shape: int) -> Tensor:
+        return self.call("Reshape", x, np.array(shape, "int64"), allowzero=1)
+
+    def transpose(self, x: Tensor, *order: int) -> Tensor:
+        return self.call("Transpose", x, perm=order)
+
+    def split(self, x: Tensor, parts: int) -> list[Tensor]:
+        """Equal parts of the first axis."""
+        return self.call_many("Split", [x], {"axis": 0, "num_outputs": parts}, outputs=parts) if parts > 1 else [x]
+
+    def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        return self.call("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
+
+    def key(self, suffix: str) -> str:
+        return f"{self.prefix}.{suffix}" if self.prefix else suffix
+
+    def stored(self, suffix: str) -> Stored | None:
+        return self.constants.by_key.get(self.key(suffix))
+
+    def weight(self, suffix: str, shape: Sequence[int], dtype: str, why: str, *, unless: str = "") -> Tensor:
+        """A tensor of the weights file. `why` explains its shape, and `unless` is the key that does without it."""
+        key, stored = self.key(suffix), self.stored(suffix)
+        if stored is None:
+            hint = self.constants.hint_for_missing(key)
+            if unless and self.constants.by_key:
+                hint = f"If the layer was trained without it, add `{unless}`. {hint}"
+            raise NetbakeError(f'weight "{key}" is missing', hint=hint.strip())
+        if stored.shape != tuple(shape):
+            cause = f'weight "{key}" has shape {list(stored.shape)}, expected {list(shape)}'
+            raise NetbakeError(cause, hint=f"{why}; {stored.file} was saved with other sizes.")
+        if stored.dtype not in dtypes.FLOATS:
+            hint = "Save it as floats. A quantised model can be imported from ONNX."
+            raise NetbakeError(f'weight "{key}" has type {stored.dtype}, expected a float type', hint=hint)
+        return self.constants.tensor(stored, dtype)
+
+    def typed(self, operand: Operand, others: Sequence[Operand | None] = ()) -> Tensor:
+        """Gives a constant its type, from the computed tensors that it is used with."""
+        if isinstance(operand, Tensor):
+            return operand
+        types = [other.dtype for other in others if isinstance(other, Tensor) and other.dtype != "bool"]
+        dtype = operand.dtype
+        if dtype in dtypes.FLOATS:
+            dtype = next((other for other in types if other in dtypes.FLOATS), self.float_type)
+        elif operand.is_literal and dtype != "bool" and types:
+            dtype = types[0]
+        return self.constants.tensor(operand, dtype)
+
+
+class LayerType(Protocol):
+    @property
+    def keys(self) -> type[Section]: ...
+
+    @property
+    def takes_inputs(self) -> bool: ...
+
+    def apply(self, layer: Layer, inputs: Sequence[Operand | None], keys: Section) -> Results: ...
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    name: str
+    function: Callable[..., Operand | Results]
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function, eval_str=True).parameters.values())[1:]
+
+    @cached_property
+    def _inputs(self) -> list[inspect.Parameter]:
+        return [param for param in self._parameters if param.kind != param.KEYWORD_ONLY]
+
+    @cached_property
+    def keys(self) -> type[Section]:
+        fields: dict[str, Any] = {
+            param.name: (param.annotation, ... if param.default is param.empty else param.default)
+            for param in self._parameters
+            if param.kind == param.KEYWORD_ONLY
+        }
+        return create_model(self.name, __base__=Section, __doc__=self.function.__doc__, **fields)
+
+    @property
+    def takes_inputs(self) -> bool:
+        return bool(self._inputs)
+
+    def apply(self, layer: Layer, inputs: Sequence[Operand | None], keys: Section) -> Results:
+        given = [operand for operand in inputs if operand is not None]
+        if len(given) < len(inputs):
+            raise NetbakeError(f"{self.name} cannot skip an input")
+        self._check_count(len(given))
+        results = self.function(layer, *(layer.typed(operand, given) for operand in given), **dict(keys))
+        return results if isinstance(results, Mapping) else {"": results}
+
+    def _check_count(self, count: int) -> None:
+        fixed = [param for param in self._inputs if param.kind != param.VAR_POSITIONAL]
+        least, is_open = sum(param.default is param.empty for param in fixed), len(fixed) < len(self._inputs)
+        if count < least or (count > len(fixed) and not is_open):
+            span = f"{least} or more" if is_open else str(least) if least == len(fixed) else f"{least} to {len(fixed)}"
+            cause = f"{self.name} takes {span} input{'' if span == '1' else 's'}, but has {count}"
+            raise NetbakeError(cause, hint="List them under `inputs:`." if count < least else "")
+
+
+BUILT_IN: dict[str, BuiltIn] = {}
+
+
+def built_in(name: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        BUILT_IN[name] = BuiltIn(name, function)
+        return function
+
+    return register
+
+
+def expect_floats(x: Tensor, axes: str = "") -> None:
+    """`axes` names what a layer wants, such as "batch, channels, ...", where the dots are any number of others."""
+    if x.dtype not in dtypes.FLOATS:
+        raise NetbakeError(f"the input has type {x.dtype}, expected a float type", hint="onnx.Cast converts it.")
+    named = [axis for axis in axes.split(", ") if axis != "..."]
+    if axes and (x.ndim < len(named) or (x.ndim > len(named) and "..." not in axes)):
+        raise NetbakeError(f"the input has shape {list(x.shape)}, expected [{axes}]")

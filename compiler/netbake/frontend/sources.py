@@ -1,0 +1,153 @@
+"""The two kinds of spec, layers and import, each brought to a `Source` for the interface to be cut from."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from netbake import te
+from netbake.errors import NetbakeError, blame, suggest
+from netbake.frontend import limits
+from netbake.frontend.constants import Constants, convert, to_array
+from netbake.frontend.files import Locate, Reference, find, resolve, show
+from netbake.frontend.network import Network
+from netbake.frontend.spec.document import Fields, Items, Text, place_of
+from netbake.frontend.spec.expansion import expand
+from netbake.frontend.spec.reader import read_blocks
+from netbake.frontend.spec.schema import Input, Spec, reference
+from netbake.frontend.spec.validation import Section, validate
+from netbake.frontend.spec.values import Size
+from netbake.frontend.weights import read_weights
+from netbake.graph.builder import GraphBuilder
+from netbake.ops.registry import NEWEST_OPSET, OLDEST_OPSET
+from netbake.te import Tensor, dtypes
+from netbake.te.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as its layers or its file have it. `value` finds what `outputs` and `state` may name."""
+
+    builder: GraphBuilder
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    value: Callable[[str], Tensor]
+
+
+def from_layers(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> Source:
+    if not OLDEST_OPSET <= spec.opset <= NEWEST_OPSET:
+        raise NetbakeError(f'"opset" must be from {OLDEST_OPSET} to {NEWEST_OPSET}, but is {spec.opset}')
+    sizes = _UsedDims({**spec.dims, **dims})
+    builder = GraphBuilder()
+    constants = Constants(builder)
+    inputs = {str(name): _declare(name, given, sizes, builder) for name, given in spec.inputs.items()}
+    calls = expand(spec.layers, read_blocks(spec, src, locate), spec.opset)
+    for shard in spec.weights:
+        with blame(place=shard.place):
+            constants.add_shard(read_weights(reference(src, shard), locate))
+
+    network = Network(builder, constants, inputs, sizes)
+    network.build(calls)
+    _check_dims(dims, {*spec.dims, *sizes.used})
+    for name in (*(spec.outputs or ()), *spec.state.values()):
+        network.tensor(name)  # an output may be all that reads a weight
+    if spec.weights:
+        constants.warn_of_unread(spec.weights[0].place)
+    free = {name: tensor for name, tensor in inputs.items() if not builder.is_constant(tensor)}
+    last = calls[-1]
+    return Source(builder, free, {last.name if last.is_named else "output": network.tensor(last.name)}, network.tensor)
+
+
+def from_onnx(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> Source:
+    from netbake.frontend.onnx import import_onnx
+
+    file: Reference = src if spec.import_ is None else reference(src, spec.import_)
+    sizes = _UsedDims({**spec.dims, **dims})
+    shapes: dict[str, Sequence[int]] = {}
+    values: dict[str, Array] = {}
+    for name, given in spec.inputs.items():
+        with blame(place=name.place):
+            if given.shape is not None:
+                shapes[name] = _shape(given.shape, sizes)
+            if given.value is not None:
+                values[name] = to_array(given.value)
+    named_by_inputs = set(sizes.used)
+    with blame(place=src if spec.import_ is None else spec.import_.place):
+        model = import_onnx(
+            find(file, locate),
+            shown=show(file),
+            dims=dict(sizes),
+            shapes=shapes,
+            values=values,
+            locate=lambda name: find(resolve(file, name), locate),
+            outputs=None if spec.outputs is None else [*spec.outputs, *spec.state.values()],
+        )
+    _check_dims(sizes, {*model.dimensions, *named_by_inputs})
+    for name, given in spec.inputs.items():
+        if name in model.inputs and given.dtype not in (None, model.inputs[name].dtype):
+            cause = f'the input "{name}" has type {model.inputs[name].dtype} in {show(file)}, not {given.dtype}'
+            raise NetbakeError(cause, place=name.place)
+    return Source(model.builder, model.inputs, model.outputs, functools.partial(_output, model.outputs))
+
+
+class _UsedDims(dict[str, int]):
+    """Remembers which names were read, to tell a mistyped one from one that only a layer uses."""
+
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        super().__init__(sizes)
+        self.used: set[str] = set()
+
+    def __getitem__(self, name: str) -> int:
+        self.used.add(name)
+        return super().__getitem__(name)
+
+
+def _check_dims(given: Collection[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            cause = f'`dims` gives "{name}" a size, but the model has no such dimension'
+            raise NetbakeError(cause, place=place_of(name), hint=suggest(name, known))
+
+
+def _output(outputs: Mapping[str, Tensor], name: str) -> Tensor:
+    if name not in outputs:
+        raise NetbakeError(f'the model has no output "{name}"', hint=suggest(name, outputs))
+    return outputs[name]
+
+
+class _Shape(Section):
+    shape: list[Size]
+
+
+def _shape(written: Sequence[Text], sizes: Mapping[str, int]) -> tuple[int, ...]:
+    shape = validate(_Shape, Fields([("shape", Items(written, ""))], ""), dims=sizes).shape
+    for text, size in zip(written, shape, strict=True):
+        if size < 1:
+            hint = "Shapes are fixed when a model is built. Write a size, or a name from `dims`."
+            raise NetbakeError(f"a size must be 1 or more, but is {size}", place=text.place, hint=hint)
+    limits.check_tensor("the input", shape, 1)
+    return tuple(shape)
+
+
+def _filled(array: Array, shape: Sequence[int] | None) -> Array:
+    try:
+        return array if shape is None else np.broadcast_to(array, shape)
+    except ValueError:
+        raise NetbakeError(f"the value has shape {list(array.shape)}, which does not fit the input's") from None
+
+
+def _declare(name: Text, given: Input, sizes: Mapping[str, int], builder: GraphBuilder) -> Tensor:
+    with blame(place=name.place):
+        dtype, shape = given.dtype or "float32", None if given.shape is None else _shape(given.shape, sizes)
+        limits.check_tensor(f'the input "{name}"', shape or (), dtypes.size_of(dtype))
+        if given.value is not None:
+            array = _filled(convert(to_array(given.value), dtype), shape)
+            return builder.weight(str(name), array.shape, dtype, array.copy)
+        if shape is None:
+            raise NetbakeError(
+                f'the input "{name}" needs a "shape"', hint=f"For example, `{name}: {{shape: [1, 16]}}`."
+            )
+        return te.placeholder(shape, dtype, name=str(name))

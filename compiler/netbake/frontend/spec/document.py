@@ -1,0 +1,188 @@
+"""YAML whose every value knows its place. Scalars stay text until the schema says what they are.
+
+YAML's own guesses would read the name `no` as a boolean, `1.10` as 1.1, `010` as 8 and `1e-5` as text.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, Self, TypeAlias
+
+import yaml
+
+from netbake.errors import NetbakeError
+from netbake.frontend import limits
+
+
+class Text(str):
+    place: str
+
+    def __new__(cls, text: str, place: str = "") -> Self:
+        self = super().__new__(cls, text)
+        self.place = place
+        return self
+
+
+class Items(list["Value"]):
+    def __init__(self, items: Iterable[Value], place: str) -> None:
+        super().__init__(items)
+        self.place = place
+        self.size, self.depth = _measure(self, place)
+
+
+class Fields(dict[str, "Value"]):
+    """A mapping. Its keys are `Text` too."""
+
+    def __init__(self, fields: Iterable[tuple[str, Value]], place: str) -> None:
+        super().__init__(fields)
+        self.place = place
+        self.size, self.depth = _measure(self.values(), place)
+
+    def place_of(self, key: object) -> str:
+        return next((own.place for own in self if own == key and isinstance(own, Text)), self.place)
+
+
+Value: TypeAlias = Text | Items | Fields | None
+
+
+def place_of(text: str) -> str:
+    """Where the spec has a name, if it comes from a spec."""
+    return text.place if isinstance(text, Text) else ""
+
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map"))}
+_CONTROL_CHARACTER = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
+
+
+def _measure(children: Iterable[Value], place: str) -> tuple[int, int]:
+    """The size and depth of a collection. Aliases share their values, so these can be far past those of the file."""
+    size = depth = 1
+    for child in children:
+        if isinstance(child, Items | Fields):
+            size, depth = size + child.size, max(depth, child.depth + 1)
+        else:
+            size += 1
+    if size > limits.SPEC_VALUES:
+        cause = f"with aliases and arguments expanded, this is past the limit of {limits.SPEC_VALUES:,} values"
+        raise NetbakeError(cause, place=place)
+    _check_depth(depth, place)
+    return size, depth
+
+
+def _check_depth(depth: int, place: str) -> None:
+    if depth > limits.NESTING:
+        raise NetbakeError(f"nesting is past the limit of {limits.NESTING} levels", place=place)
+
+
+def parse(data: bytes, shown: str) -> Value:
+    text = _decode(data, shown)
+    if control := _CONTROL_CHARACTER.search(text):
+        line, column = text.count("\n", 0, control.start()) + 1, control.start() - text.rfind("\n", 0, control.start())
+        cause = f"the control character U+{ord(control[0]):04X} cannot be in a spec"
+        raise NetbakeError(cause, place=f"{shown}:{line}:{column}", hint="Is this a text file, and is it whole?")
+    try:
+        events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return _Composer(events, shown).document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, shown) from None
+
+
+def _decode(data: bytes, shown: str) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encodings = ["utf-32"]
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif 0 in data[:2]:
+        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
+    else:
+        encodings = ["utf-8", "cp1252"]  # what older Windows editors save as "ANSI"
+    for encoding in encodings:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        # Copying from a web page brings no-break spaces, and joining files brings byte-order marks.
+        return text.replace("\ufeff", "").replace("\xa0", " ")
+    raise NetbakeError(f"the file is not {encodings[0].upper()} text", place=shown, hint="Save it as UTF-8.")
+
+
+def _place(shown: str, mark: Any) -> str:
+    return f"{shown}:{mark.line + 1}:{mark.column + 1}"
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, shown: str) -> NetbakeError:
+    mark = error.problem_mark
+    assert mark is not None
+    line = [*text.splitlines(), ""][mark.line : mark.line + 1]
+    if line and "\t" in line[0][: mark.column + 1]:
+        return NetbakeError("YAML does not allow a tab here", place=_place(shown, mark), hint="Indent with spaces.")
+    hint = ""
+    if error.context and error.context_mark:
+        hint = f"Found {error.context} that starts on line {error.context_mark.line + 1}."
+    if mark.index >= len(text.rstrip()):
+        hint += " The file ends here: is it truncated, or is a bracket or quote left open?"
+    return NetbakeError(f"invalid YAML: {error.problem}", place=_place(shown, mark), hint=hint.strip())
+
+
+class _Composer:
+    def __init__(self, events: Iterator[yaml.Event], shown: str) -> None:
+        self._events, self._shown = events, shown
+        self._anchors: dict[str, Value] = {}
+
+    def document(self) -> Value:
+        found: Value = None
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent) and (value := self._value(next(self._events), 1)) is not None:
+                if found is not None:
+                    raise NetbakeError("a spec is one YAML document, but another starts here", place=value.place)
+                found = value
+        return found
+
+    def _value(self, event: yaml.Event, depth: int, *, is_name: bool = False) -> Value:
+        assert isinstance(event, yaml.NodeEvent)
+        place = _place(self._shown, event.start_mark)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise NetbakeError(f'the alias "*{event.anchor}" has no finished anchor before it', place=place)
+            return self._anchors[event.anchor]
+        if (tag := getattr(event, "tag", None)) not in _PLAIN_TAGS:
+            raise NetbakeError(f'the tag "{tag}" is not supported', place=place, hint="Write a plain value.")
+        value: Value
+        if isinstance(event, yaml.ScalarEvent):
+            is_null = event.implicit[0] and event.value in _NULLS and not (is_name and event.value)
+            value = None if is_null else Text(event.value, place)
+        else:
+            _check_depth(depth, place)
+            if isinstance(event, yaml.SequenceStartEvent):
+                value = Items((self._value(item, depth + 1) for item in self._children()), place)
+            else:
+                value = self._fields(place, depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _children(self) -> Iterator[yaml.Event]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _fields(self, place: str, depth: int) -> Fields:
+        own: dict[str, Value] = {}
+        for event in self._children():
+            key = self._value(event, depth, is_name=True)
+            if not isinstance(key, Text):
+                raise NetbakeError("a key must be a name", place=_place(self._shown, event.start_mark))
+            if key in own:
+                first = Fields(own.items(), place).place_of(key)
+                raise NetbakeError(f'the key "{key}" is repeated', place=key.place, hint=f"The first is at {first}.")
+            own[key] = self._value(next(self._events), depth, is_name=key == "name")
+        if "<<" not in own:
+            return Fields(own.items(), place)
+        merged = own.pop("<<")
+        for base in merged if isinstance(merged, Items) else [merged]:
+            if not isinstance(base, Fields):
+                raise NetbakeError('"<<" merges a mapping, or a list of mappings', place=place)
+            own.update((key, value) for key, value in base.items() if key not in own)
+        return Fields(own.items(), place)

@@ -1,0 +1,87 @@
+"""Reads a spec, and the files of blocks that it includes."""
+
+from __future__ import annotations
+
+from netbake.errors import NetbakeError, blame
+from netbake.frontend import limits
+from netbake.frontend.files import Locate, Reference, Role, find, show
+from netbake.frontend.spec.document import Fields, Text, parse
+from netbake.frontend.spec.schema import VERSION, Block, LayerKeys, Spec, reference
+from netbake.frontend.spec.validation import describe, validate
+
+_FOR_LAYERS_ONLY = ("layers", "weights", "blocks", "include", "opset")
+
+
+def read_spec(src: str, locate: Locate) -> Spec:
+    """The spec of a whole model."""
+    spec, document = _read(src, locate)
+    if spec.import_ is not None:
+        for key in _FOR_LAYERS_ONLY:
+            if key in spec.model_fields_set:
+                cause = f'a spec with "import" cannot have "{key}"'
+                hint = "A spec either imports a model or lists layers."
+                raise NetbakeError(cause, place=document.place_of(key), hint=hint)
+    elif not spec.layers:
+        raise NetbakeError('a spec needs "layers" or "import"', place=document.place_of("layers"))
+    elif not spec.inputs:
+        hint = "For example, `inputs: {x: {shape: [1, 16]}}`."
+        raise NetbakeError('a spec with layers needs "inputs"', place=document.place_of("inputs"), hint=hint)
+    return spec
+
+
+def named_files(file: Reference, locate: Locate, *, only_includes: bool) -> list[tuple[Reference, Role]]:
+    spec, _ = _read(file, locate)
+    named: list[tuple[Text | Fields, Role]] = [(included, "include") for included in spec.include]
+    if not only_includes:
+        named += [(shard, "weights") for shard in spec.weights]
+        if spec.import_ is not None:
+            named.append((spec.import_, "onnx"))
+    return list(dict.fromkeys((reference(file, written), role) for written, role in named))
+
+
+def read_blocks(spec: Spec, src: str, locate: Locate) -> dict[str, Block]:
+    """The blocks of a spec and of every file that it reaches through `include`."""
+    blocks: dict[str, Block] = {}
+    places: dict[str, str] = {}
+    done: set[Reference] = set()
+
+    def visit(spec: Spec, chain: list[Reference]) -> None:
+        for written in spec.include:
+            file = reference(chain[-1], written)
+            with blame(place=written.place):
+                if file in chain:
+                    raise NetbakeError(f"include cycle: {' -> '.join(map(show, [*chain[chain.index(file) :], file]))}")
+                if len(chain) > limits.NESTING:
+                    raise NetbakeError(f"includes nest past the limit of {limits.NESTING} levels")
+                if file not in done:
+                    done.add(file)
+                    visit(_read(file, locate)[0], [*chain, file])
+        for name, block in spec.blocks.items():
+            if name in blocks:
+                hint = f"The first is at {places[name]}."
+                raise NetbakeError(f'the block "{name}" is defined twice', place=name.place, hint=hint)
+            for argument in block.args:
+                if argument in LayerKeys.key_names():
+                    cause = f'an argument cannot be called "{argument}", which is a key of every layer'
+                    raise NetbakeError(cause, place=argument.place)
+            blocks[name], places[name] = block, name.place
+
+    visit(spec, [src])
+    return blocks
+
+
+def _read(file: Reference, locate: Locate) -> tuple[Spec, Fields]:
+    path, shown = find(file, locate), show(file)
+    if path.stat().st_size > limits.SPEC_BYTES:
+        raise NetbakeError(f"the file is past the limit of {limits.SPEC_BYTES:,} bytes for a spec", place=shown)
+    document = parse(path.read_bytes(), shown)
+    if document is None:
+        raise NetbakeError("the spec is empty", place=shown)
+    if not isinstance(document, Fields):
+        cause = f'a spec must be a mapping with keys such as "layers" or "import", but this is {describe(document)}'
+        raise NetbakeError(cause, place=document.place)
+    # Before the other keys, which a later version may have changed.
+    if (version := document.get("version")) is not None and version != str(VERSION):
+        cause = f"this netbake reads version {VERSION} of the spec format, not {describe(version)}"
+        raise NetbakeError(cause, place=version.place, hint="The key is the format's version, not the model's.")
+    return validate(Spec, document), document

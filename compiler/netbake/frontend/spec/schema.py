@@ -1,0 +1,116 @@
+"""The keys of a spec. Each op's own keys are in its signature, under layers/."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import Field, PlainValidator, model_validator
+
+from netbake.errors import NetbakeError, blame
+from netbake.frontend.files import Download, Reference, resolve
+from netbake.frontend.spec.document import Fields, Text
+from netbake.frontend.spec.validation import Section, validate
+from netbake.frontend.spec.values import Constant, Count, DType, Name, NameOrGap, Several, Sha256, Unchecked, Url
+
+VERSION = 1
+
+
+class Remote(Section):
+    """A file that a build step downloads once, and verifies."""
+
+    url: Url
+    sha256: Sha256
+
+
+def _file(value: object) -> Text | Fields:
+    if isinstance(value, Fields):
+        validate(Remote, value)
+        return value
+    if not isinstance(value, Text) or not value or "\0" in value:
+        raise ValueError("a path or {url: …, sha256: …}")
+    if "://" in value:
+        raise NetbakeError("a URL needs a sha256", place=value.place, hint="Write {url: …, sha256: …}.")
+    return value
+
+
+File = Annotated[Text | Fields, PlainValidator(_file, json_schema_input_type=str | Remote)]
+
+
+def reference(referrer: Reference, file: Text | Fields) -> Reference:
+    if isinstance(file, Text):
+        with blame(place=file.place):
+            return resolve(referrer, str(file))
+    remote = validate(Remote, file)
+    return Download(remote.url, remote.sha256)
+
+
+class Mapped(Section):
+    """A section in which a key with nothing after it is as good as absent."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {key: item for key, item in value.items() if item is not None or key not in cls.key_names()}
+
+
+class Input(Mapped):
+    shape: list[Name] | None = None
+    """Sizes, or names from `dims`."""
+    dtype: DType | None = None
+    """The element type: float32 by default, or what the imported model says."""
+    value: Constant = None
+    """Fixes the input, which leaves the interface."""
+
+
+class LayerKeys(Mapped):
+    """The keys that every layer has."""
+
+    op: Name
+    """A built-in op, a block, `onnx.` and an ONNX operator, or a plugin's operator."""
+    name: Name | None = None
+    """What other layers call this one, and the prefix of its weights' keys."""
+    inputs: Several[NameOrGap] | None = None
+    """Layers, model inputs or tensors of the weights file. The default is the layer before."""
+    weights: str | None = None
+    """The prefix of the weights' keys, if it is not the name."""
+    repeat: Count | None = None
+    """Chains the layer this many times, as name.0, name.1, …"""
+
+
+class Block(Mapped):
+    """Layers that are used together, as one op."""
+
+    args: dict[Name, Any] = Field(default_factory=dict)
+    """Defaults by name; null makes one required. The layers read them as $name."""
+    layers: list[Unchecked] = Field(min_length=1)
+
+
+class Spec(Mapped):
+    """A netbake model: a list of layers, or an imported ONNX file."""
+
+    version: Count = VERSION
+    """The version of the spec format."""
+    inputs: dict[Name, Input] = Field(default_factory=dict)
+    """The model's inputs, in order."""
+    dims: dict[Name, Count] = Field(default_factory=dict)
+    """Sizes of named dimensions. The build rule's `dims` override them."""
+    weights: Several[File] = Field(default_factory=list)
+    """A .safetensors or .npz file, or a list of shards, keyed as a PyTorch state_dict."""
+    include: Several[File] = Field(default_factory=list)
+    """Files whose blocks this one uses."""
+    blocks: dict[Name, Block] = Field(default_factory=dict)
+    """New ops, made of layers."""
+    layers: list[Unchecked] = Field(default_factory=list)
+    """The layers, in the order that they run."""
+    opset: Count = 21
+    """The opset of the `onnx.` layers."""
+    import_: File | None = Field(None, alias="import")
+    """An ONNX file, in place of layers."""
+    outputs: Annotated[Several[Name], Field(min_length=1)] | None = None
+    """The values that the model gives: by default the last layer, or the imported model's outputs."""
+    state: dict[Name, Name] = Field(default_factory=dict)
+    """input: output. The input is that output of the call before, and zeros at first."""
+    rename: dict[Name, Name] = Field(default_factory=dict)
+    """old: new. Names in the interface and in test data."""
