@@ -1,12 +1,38 @@
-"""Convolutions."""
+"""Convolutions, and the operators that spread windows back over an image."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from netbake import te
 from netbake.errors import NetbakeError
-from netbake.ops.registry import operator
-from netbake.ops.window import plan_window
-from netbake.te import Expr, Tensor
+from netbake.ops.checks import expect_choice, expect_rank, expect_shape
+from netbake.ops.registry import Static, operator
+from netbake.ops.window import AUTO_PADS, Slide, Window, per_axis, plan_window
+from netbake.te import Expr, Tensor, index
+
+
+def kernel_of(weight: Tensor, kernel_shape: Sequence[int] | None) -> Sequence[int]:
+    expect_rank("the weight", weight, at_least=3)
+    if kernel_shape is not None:
+        expect_shape("the weight", weight, ["channels", "channels", *kernel_shape])
+    return per_axis("the kernel", weight.shape[2:], weight.ndim - 2, 1)
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, group: int) -> Tensor:
+    channels, depth = weight.shape[:2]
+    if group < 1 or x.shape[1] != depth * group or channels % group:
+        raise NetbakeError(f"the weight {list(weight.shape)} does not fit {x.shape[1]} channels in {group} groups")
+    expect_shape("the bias", bias, [channels])
+    padded, source, taps = window.pad(x, 0), te.reduce_axis(depth, name="channel"), window.taps()
+
+    def element(batch: Expr, channel: Expr, *at: Expr) -> Expr:
+        first = channel // max(channels // group, 1) * depth
+        pixel = padded[batch, first + source, *window.source(at, taps)]
+        total = te.sum(pixel * weight[channel, source, *taps], axis=[source, *taps])
+        return total if bias is None else total + bias[channel]
+
+    return te.compute([x.shape[0], channels, *window.shape], element, name="conv")
 
 
 @operator("Conv")
@@ -22,20 +48,123 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    if weight.ndim < 3 or (kernel_shape is not None and tuple(kernel_shape) != weight.shape[2:]):
-        raise NetbakeError(f"the weight's shape {list(weight.shape)} does not fit the kernel")
-    channels, depth, *kernel = weight.shape
+    kernel = kernel_of(weight, kernel_shape)
     window = plan_window(x, kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
-    if group < 1 or x.shape[1] != depth * group or channels % group:
-        raise NetbakeError(f"the weight {list(weight.shape)} does not fit {x.shape[1]} channels in {group} groups")
-    if bias is not None and bias.shape != (channels,):
-        raise NetbakeError(f"the bias has shape {list(bias.shape)}, expected [{channels}]")
-    padded, source, taps = window.pad(x, 0), te.reduce_axis(depth, name="channel"), window.taps()
+    return convolve(x, weight, bias, window, group)
 
-    def element(batch: Expr, channel: Expr, *at: Expr) -> Expr:
-        first = channel // (channels // group) * depth
-        pixel = padded[batch, first + source, *window.source(at, taps)]
-        total = te.sum(pixel * weight[channel, source, *taps], axis=[source, *taps])
-        return total if bias is None else total + bias[channel]
 
-    return te.compute([x.shape[0], channels, *window.shape], element, name="conv")
+@dataclass(frozen=True)
+class _Spread:
+    """One axis of a transposed convolution: input `i` adds to the output `i * stride + tap * dilation - before`.
+
+    Outputs a stride apart are in the same phase. They meet the same taps, so each phase is a plain convolution.
+    """
+
+    extent: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    size: int
+
+    @property
+    def slide(self) -> Slide:
+        """The window that the phases share."""
+        spacing = self.dilation // self.stride if self.dilation % self.stride == 0 else 1
+        reach = (self.kernel - 1) * self.dilation // self.stride
+        first, last = self.before // self.stride, (self.before + self.size - 1) // self.stride
+        return Slide(self.extent, reach // spacing + 1, 1, spacing, reach - first, 0, last - first + 1)
+
+    def offset(self, phase: Expr, tap: Expr) -> Expr:
+        """Where in the dilated kernel a phase's tap lies."""
+        return phase + (self.slide.kernel - 1 - tap) * self.slide.dilation * self.stride
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    kernel = kernel_of(weight, kernel_shape)
+    rank = len(kernel)
+    expect_choice("auto_pad", auto_pad, AUTO_PADS)
+    expect_shape("the input", x, ["batch", weight.shape[0], *["size"] * rank])
+    if group < 1 or x.shape[1] % group:
+        raise NetbakeError(f"{x.shape[1]} channels do not make {group} equal groups")
+    expect_shape("the bias", bias, [weight.shape[1] * group])
+    strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
+    pads, extra = per_axis("pads", pads, 2 * rank, 0), per_axis("output_padding", output_padding, rank, 0)
+    if output_shape is not None:
+        sizes = per_axis("output_shape", output_shape[2:] if len(output_shape) == x.ndim else output_shape, rank, 1)
+    spreads = []
+    for axis, extent in enumerate(x.shape[2:]):
+        whole = (extent - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1 + extra[axis]
+        before, after = (pads[axis], pads[axis + rank]) if auto_pad == "NOTSET" else (0, 0)
+        size = whole - before - after
+        if output_shape is not None or auto_pad.startswith("SAME"):
+            size = extent * strides[axis] if output_shape is None else sizes[axis]
+            before = (max(whole - size, 0) + (auto_pad != "SAME_UPPER")) // 2
+        if size < 1:
+            raise NetbakeError(f"the pads {list(pads)} leave nothing of axis {axis + 2}")
+        spreads.append(_Spread(extent, kernel[axis], strides[axis], dilations[axis], before, size))
+    return _convolve_phases(x, weight, bias, spreads, group)
+
+
+def _convolve_phases(x: Tensor, weight: Tensor, bias: Tensor | None, spreads: list[_Spread], group: int) -> Tensor:
+    """One convolution, whose channels are all phases of all channels, and a view that interleaves them."""
+    depth, width = weight.shape[0] // group, weight.shape[1]
+    digits = [group, *(spread.stride for spread in spreads), width]
+    window, channels = Window(tuple(spread.slide for spread in spreads)), math.prod(digits)
+
+    def phase_weight(channel: Expr, source: Expr, *taps: Expr) -> Expr:
+        part, *phases, member = index.unravel(channel, digits)
+        offsets = [(s, s.offset(phase, tap)) for s, phase, tap in zip(spreads, phases, taps, strict=True)]
+        exists = te.all_of((offset % s.dilation < 1) & (offset < s.kernel * s.dilation) for s, offset in offsets)
+        return te.where(exists, weight[part * depth + source, member, *(o // s.dilation for s, o in offsets)], 0)
+
+    def interleaved(batch: Expr, channel: Expr, *at: Expr) -> Expr:
+        places = [(s.stride, i + s.before % s.stride) for s, i in zip(spreads, at, strict=True)]
+        part, member = index.unravel(channel, [group, width])
+        phase = index.ravel([part, *(place % stride for stride, place in places), member], digits)
+        return phased[batch, phase, *(place // stride for stride, place in places)]
+
+    kernels = te.compute([channels, depth, *(slide.kernel for slide in window.slides)], phase_weight, name="phases")
+    if bias is not None:
+        bias = (bias.reshape([group, *[1] * len(spreads), width]) * te.full(digits, 1, bias.dtype)).reshape([channels])
+    phased = convolve(x, kernels, bias, window, group)
+    return te.compute([x.shape[0], group * width, *(s.size for s in spreads)], interleaved, name="interleaved")
+
+
+@operator("Col2Im", since=18)
+def col2im(
+    x: Tensor,
+    image_shape: Static,
+    block_shape: Static,
+    *,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    kernel = per_axis("block_shape", block_shape.ravel().tolist(), image_shape.size, 1)
+    expect_rank("the input", x, at_least=3)
+    image = te.placeholder([x.shape[0], x.shape[1] // math.prod(kernel), *image_shape.ravel().tolist()])
+    window = plan_window(image, kernel, strides=strides, dilations=dilations, pads=pads, auto_pad="NOTSET")
+    expect_shape("the input", x, ["batch", image.shape[1] * math.prod(kernel), math.prod(window.shape)])
+    blocks, taps = x.reshape([*image.shape[:2], *kernel, *window.shape]), window.taps()
+
+    def element(*at: Expr) -> Expr:
+        starts = [(s, i + s.before - tap * s.dilation) for s, i, tap in zip(window.slides, at[2:], taps, strict=True)]
+        exists = te.all_of((i >= 0) & (i < s.positions * s.stride) & (i % s.stride < 1) for s, i in starts)
+        return te.sum(te.where(exists, blocks[*at[:2], *taps, *(i // s.stride for s, i in starts)], 0), taps)
+
+    return te.compute(image.shape, element, name="image")

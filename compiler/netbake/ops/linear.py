@@ -36,15 +36,17 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    expect_shape("A", a, ["rows", "columns"])
-    rows, depth = a.shape[::-1] if transA else a.shape
+    expect_rank("A", a, at_least=1)  # since opset 29 it need not be a matrix
+    if transA and a.ndim > 1:
+        a = a.transpose([*range(a.ndim - 2), -1, -2])
+    *rows, depth = a.shape
     expect_shape("B", b, ["columns", depth] if transB else [depth, "columns"])
-    shape, k = (rows, b.shape[0 if transB else 1]), te.reduce_axis(depth)
+    shape, k = (*rows, b.shape[0 if transB else 1]), te.reduce_axis(depth)
     expect_broadcast("C", c, shape)
     bias = None if c is None or beta == 0 else c if beta == 1 else c * beta
 
-    def element(i: Expr, j: Expr) -> Expr:
-        total = te.sum((a[k, i] if transA else a[i, k]) * (b[j, k] if transB else b[k, j]), k) * alpha
-        return total if bias is None else total + bias.broadcast_at([i, j])
+    def element(*at: Expr) -> Expr:
+        total = te.sum(a[*at[:-1], k] * (b[at[-1], k] if transB else b[k, at[-1]]), k) * alpha
+        return total if bias is None else total + bias.broadcast_at(at)
 
     return te.compute(shape, element, name="gemm")

@@ -5,8 +5,7 @@ from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_broadcast, expect_choice, expect_rank, expect_shape
 from netbake.ops.pooling import lp_norm, spatial_axes
 from netbake.ops.registry import operator
-from netbake.te import Expr, Tensor, index
-from netbake.te.dtypes import HALVES
+from netbake.te import Expr, Tensor, dtypes, index
 from netbake.te.tensor import Axes
 
 
@@ -22,7 +21,10 @@ def _softmax(x: Tensor, axes: Axes) -> Tensor:
 
 def _log_softmax(x: Tensor, axes: Axes) -> Tensor:
     shifted = x - x.max(axes, keepdims=True)
-    return shifted - te.log(te.exp(shifted).sum(axes, keepdims=True))
+    # Leaving one peak's 1 out of the sum keeps the digits of a probability close to 1.
+    is_peak = te.equal(shifted, 0)
+    other_peaks = is_peak.astype(x.dtype).sum(axes, keepdims=True) - 1
+    return shifted - te.log1p(te.where(is_peak, 0, te.exp(shifted)).sum(axes, keepdims=True) + other_peaks)
 
 
 def _hardmax(x: Tensor, axes: Axes) -> Tensor:
@@ -66,7 +68,7 @@ def flattened_hardmax(x: Tensor, *, axis: int = 1) -> Tensor:
 
 def _widened(x: Tensor) -> Tensor:
     """For operators whose inputs and outputs have several float types, which the registry cannot widen for them."""
-    return x.astype("float32") if x.dtype in HALVES else x
+    return x.astype(dtypes.widened(x.dtype))
 
 
 def _scale_channels(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
@@ -98,10 +100,7 @@ def batch_normalization(
     training_mode: int = 0,
 ) -> list[Tensor]:
     expect_rank("the input", x, at_least=1)
-    if x.ndim == 1:
-        x, shape = x.reshape([x.size, 1]), x.shape
-    else:
-        shape = x.shape
+    shape, x = x.shape, x.reshape([x.size, 1]) if x.ndim == 1 else x
     for name, given in {"scale": scale, "B": bias, "mean": mean, "var": variance}.items():
         expect_shape(name, given, x.shape[1:2] if spatial else x.shape[1:])
     wide, running = _widened(x), []

@@ -1,14 +1,16 @@
 """Pools: reductions over a sliding window, or over all spatial axes."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from netbake import te
 from netbake.errors import NetbakeError
-from netbake.ops.checks import expect_choice, expect_rank
-from netbake.ops.registry import operator
-from netbake.ops.window import Slide, Window, plan_window
+from netbake.ops.checks import expect_choice, expect_rank, expect_shape
+from netbake.ops.registry import Static, operator
+from netbake.ops.scatter import scatter_elements
+from netbake.ops.window import Slide, Window, per_axis, plan_window
 from netbake.te import Expr, Tensor, dtypes, index
 from netbake.te.expr import Var
 
@@ -58,6 +60,26 @@ def _places_of(peaks: Tensor, x: Tensor, window: Window, *, column_major: bool) 
 
     found = te.compute(peaks.shape, first, name="place")
     return te.elementwise(reversed_axes, found, name="place") if column_major else found
+
+
+@operator("MaxUnpool", since=9, widens=False)
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Static | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    rank = len(spatial_axes(x))
+    expect_shape("the tensor of indices", indices, x.shape)
+    kernel, strides = per_axis("kernel_shape", kernel_shape, rank, 1), per_axis("strides", strides, rank, 1)
+    pads = per_axis("pads", pads, 2 * rank, 0)
+    sizes = [(x.shape[2 + a] - 1) * strides[a] + kernel[a] - pads[a] - pads[a + rank] for a in range(rank)]
+    shape = [*x.shape[:2], *sizes] if output_shape is None else output_shape.ravel().tolist()
+    zeros = te.full([math.prod(per_axis("the output's shape", shape, x.ndim, 0))], 0, x.dtype)
+    return scatter_elements(zeros, indices.reshape([x.size]), x.reshape([x.size])).reshape(shape)
 
 
 @operator("AveragePool")

@@ -9,38 +9,50 @@ from functools import partial
 
 from netbake import te
 from netbake.errors import NetbakeError
+from netbake.ops import activation
 from netbake.ops.checks import expect_choice, expect_shape
 from netbake.ops.registry import operator
+from netbake.ops.slicing import concat, take_ranges
 from netbake.te import Expr, Tensor
 
 Activation = Callable[[Tensor], Tensor]
 Cell = Callable[..., Sequence[Tensor]]  # from one step of the projected input and the states, to the next states
 
+
+def _affine(x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return x * alpha + beta
+
+
+def _scaled_tanh(x: Tensor, *, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    return te.tanh(x * beta) * alpha
+
+
 _ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
-    "relu": lambda x: te.maximum(x, 0),
-    "tanh": lambda x: te.tanh(x),
-    "sigmoid": lambda x: te.sigmoid(x),
-    "affine": lambda x, alpha=1.0, beta=0.0: x * alpha + beta,
-    "leakyrelu": lambda x, alpha=0.01: te.where(x < 0, x * alpha, x),
-    "thresholdedrelu": lambda x, alpha=1.0: te.where(x > alpha, x, 0),
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: te.tanh(x * beta) * alpha,
-    "hardsigmoid": lambda x, alpha=0.2, beta=0.5: te.minimum(te.maximum(x * alpha + beta, 0), 1),
-    "elu": lambda x, alpha=1.0: te.where(x < 0, te.expm1(x) * alpha, x),
-    "softsign": lambda x: x / (abs(x) + 1),
-    "softplus": lambda x: te.maximum(x, 0) + te.log1p(te.exp(-abs(x))),
+    "affine": _affine,
+    "elu": activation.elu,
+    "hardsigmoid": activation.hard_sigmoid,
+    "leakyrelu": activation.leaky_relu,
+    "relu": activation.relu,
+    "scaledtanh": _scaled_tanh,
+    "sigmoid": activation.sigmoid,
+    "softplus": activation.softplus,
+    "softsign": activation.softsign,
+    "tanh": te.tanh,
+    "thresholdedrelu": activation.thresholded_relu,
 }
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
     """Each function takes the next alpha and the next beta, if it has such a parameter and any are left."""
-    unused, functions = {"alpha": list(alphas), "beta": list(betas)}, []
+    unused = {"alpha": list(alphas), "beta": list(betas)}
+    functions: list[Activation] = []
     for name in names:
         expect_choice("activation", name.lower(), _ACTIVATIONS)
         function = _ACTIVATIONS[name.lower()]
         taken = {key: unused[key].pop(0) for key in inspect.signature(function).parameters if unused.get(key)}
         functions.append(partial(function, **taken))
-    return list(functions)
+    return functions
 
 
 def _project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -59,8 +71,7 @@ def _pick(x: Tensor, position: Expr | int) -> Tensor:
 
 
 def _span(x: Tensor, axis: int, start: int, size: int) -> Tensor:
-    shape = [size if a == axis else extent for a, extent in enumerate(x.shape)]
-    return te.compute(shape, lambda *at: x[[i + start if a == axis else i for a, i in enumerate(at)]], name="slice")
+    return take_ranges(x, {axis: range(start, start + size)})
 
 
 def _split(x: Tensor, parts: int) -> list[Tensor]:
@@ -70,13 +81,7 @@ def _split(x: Tensor, parts: int) -> list[Tensor]:
 
 
 def _stack(directions: Sequence[Tensor], axis: int) -> Tensor:
-    first, last = directions[0], directions[-1]
-
-    def element(*at: Expr) -> Expr:
-        place = at[:axis] + at[axis + 1 :]
-        return te.where(at[axis] < 1, first[place], last[place])
-
-    return te.compute([*first.shape[:axis], len(directions), *first.shape[axis:]], element, name="directions")
+    return concat(*(x.reshape([*x.shape[:axis], 1, *x.shape[axis:]]) for x in directions), axis=axis)
 
 
 @dataclass(frozen=True)

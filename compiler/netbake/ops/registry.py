@@ -98,7 +98,8 @@ class Operator:
             if param.default is param.empty and name not in attributes:
                 raise NetbakeError(f'{self.name} needs the attribute "{name}"')
         for position, param in enumerate(self.inputs):
-            is_absent = position >= len(inputs) or inputs[position] is None
+            may_be_skipped = types.NoneType in typing.get_args(param.annotation)
+            is_absent = position >= len(inputs) or (inputs[position] is None and not may_be_skipped)
             if is_absent and param.default is param.empty and param.kind != param.VAR_POSITIONAL:
                 raise NetbakeError(f'{self.name} needs the input "{param.name}"')
 
@@ -146,6 +147,10 @@ def operator(name: str, *, since: int = 1, widens: bool = True) -> Callable[[F],
 def find_operator(name: str, opset: int) -> Operator | None:
     versions = _OPERATORS.get(name, {})
     return versions.get(max((since for since in versions if since <= opset), default=-1))
+
+
+def operator_versions(name: str) -> list[Operator]:
+    return [operator for _, operator in sorted(_OPERATORS.get(name, {}).items())]
 
 
 def operator_names() -> list[str]:

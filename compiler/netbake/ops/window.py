@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from netbake import te
-from netbake.errors import NetbakeError, suggest
+from netbake.errors import NetbakeError
+from netbake.ops.checks import expect_choice
 from netbake.te import Expr, Tensor
 from netbake.te.expr import Var
 
@@ -77,8 +78,7 @@ def plan_window(
     rank = len(kernel)
     if x.ndim != rank + 2:
         raise NetbakeError(f"the input has shape {list(x.shape)}, expected batch, channels and {rank} spatial axes")
-    if auto_pad not in AUTO_PADS:
-        raise NetbakeError(f'unknown auto_pad "{auto_pad}"', hint=suggest(auto_pad, AUTO_PADS))
+    expect_choice("auto_pad", auto_pad, AUTO_PADS)
     kernel, pads = per_axis("the kernel", kernel, rank, 1), per_axis("pads", pads, 2 * rank, 0)
     strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
     slides = []

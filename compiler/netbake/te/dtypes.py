@@ -42,6 +42,11 @@ def size_of(dtype: str) -> int:
     return _NUMPY[dtype].itemsize
 
 
+def widened(dtype: str) -> str:
+    """The type in which arithmetic on `dtype` is done."""
+    return "float32" if dtype in HALVES else dtype
+
+
 def limits(dtype: str) -> tuple[float, float]:
     """The least and the greatest value."""
     if dtype in FLOATS:
