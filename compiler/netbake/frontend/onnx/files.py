@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from netbake.errors import NetbakeError, blame
 from netbake.frontend.limits import check_tensor
@@ -40,7 +40,29 @@ def read_model(path: Path) -> onnx.ModelProto:
     # A file cut between two fields still parses, but the opsets come after the graph.
     if not model.HasField("graph") or (model.ir_version >= 3 and not model.opset_import):
         raise _not_a_model(data)
+    _mend_text(model)
     return model
+
+
+def _mend_text(message: Message) -> None:
+    """Protocol Buffers gives bytes for text that is not UTF-8, which some exporters write."""
+
+    def mended(text: str | bytes) -> str:
+        return text if isinstance(text, str) else text.decode(errors="backslashreplace")
+
+    if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
+        named = (message.DESCRIPTOR.fields_by_name[name] for name in ("name", "external_data"))
+        fields = [(field, getattr(message, field.name)) for field in named]
+    else:
+        fields = message.ListFields()
+    for field, value in fields:
+        if field.type == field.TYPE_MESSAGE:
+            for part in [value] if isinstance(value, Message) else value:
+                _mend_text(part)
+        elif field.type == field.TYPE_STRING and isinstance(value, bytes):
+            setattr(message, field.name, mended(value))
+        elif field.type == field.TYPE_STRING and not isinstance(value, str):
+            value[:] = map(mended, list(value))
 
 
 def _not_a_model(data: bytes) -> NetbakeError:
@@ -80,7 +102,7 @@ def external_location(tensor: onnx.TensorProto) -> str | None:
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return None
     given = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
-    location = posixpath.normpath(str(given).replace("\\", "/"))
+    location = posixpath.normpath(given.replace("\\", "/"))
     if location == "." or "\0" in location:
         raise NetbakeError(f'the tensor "{tensor.name}" has external data, but names no file for it')
     if PureWindowsPath(location).anchor or location.split("/")[0] == "..":

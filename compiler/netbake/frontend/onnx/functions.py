@@ -35,7 +35,9 @@ def check_opset(node: onnx.NodeProto, opset: int) -> None:
 
 def has_definition(node: onnx.NodeProto, opset: int) -> bool:
     schema = _schema(node, opset)
-    return schema is not None and (schema.has_function or schema.has_context_dependent_function)
+    if schema is None or node.op_type == "Bernoulli":  # its definition draws random numbers
+        return False
+    return bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def definition(

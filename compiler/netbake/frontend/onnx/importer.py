@@ -74,7 +74,7 @@ class Importer:
         try:
             results = self._run_nodes(graph.node, outputs, scope)
         except UnsupportedError as first:
-            found = [*self._unsupported(graph.node, outputs, opsets, set())]
+            found = [*self._unsupported(outputs, opsets)]
             raise _unsupported_error(found if first.args[0] in dict(found) else [first.args, *found]) from None
         return {name: self._output(name, value) for name, value in zip(outputs, results, strict=True)}
 
@@ -138,10 +138,7 @@ class Importer:
         function = functions.definition(node, opset, inputs, protos)
         wanted = [result if output else "" for result, output in zip(function.output, node.output, strict=False)]
         function.output[:] = wanted
-        try:
-            return self._inline(function, inputs, protos, dataclasses.replace(scope, operator_layer=layer))
-        except UnsupportedError:
-            raise UnsupportedError(name, layer) from None
+        return self._inline(function, inputs, protos, dataclasses.replace(scope, operator_layer=layer))
 
     def _inline(
         self,
@@ -172,20 +169,16 @@ class Importer:
             or functions.has_definition(node, opset)
         )
 
-    def _unsupported(
-        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], opsets: Mapping[str, int], seen: set[Any]
-    ) -> Iterator[tuple[str, str]]:
+    def _unsupported(self, outputs: Sequence[str], opsets: Mapping[str, int]) -> Iterator[tuple[str, str]]:
         """The operator and the name of each node that cannot be imported."""
-        for node in needed_nodes(nodes, outputs):
-            key = (domain_of(node), node.op_type, node.overload)
-            if not self._is_supported(node, opsets.get(domain_of(node), 1)):
-                yield operator_name(node), node_name(node)
-            elif (function := self._functions.get(key)) and key not in seen and len(seen) < 10 * MAX_DEPTH:
-                seen.add(key)
-                inner = {**opsets, **read_opsets(function.opset_import)}
-                yield from self._unsupported(function.node, function.output, inner, seen)
-            for graph in subgraphs(node):
-                yield from self._unsupported(graph.node, [info.name for info in graph.output], opsets, seen)
+        bodies, uncalled = [(self.model.graph.node, outputs, opsets)], dict(self._functions)
+        for nodes, results, versions in bodies:  # which grows on the way
+            for node in needed_nodes(nodes, results):
+                if not self._is_supported(node, versions.get(domain_of(node), 1)):
+                    yield operator_name(node), node_name(node)
+                elif function := uncalled.pop((domain_of(node), node.op_type, node.overload), None):
+                    bodies.append((function.node, function.output, {**versions, **read_opsets(function.opset_import)}))
+                bodies += [(graph.node, [info.name for info in graph.output], versions) for graph in subgraphs(node)]
 
 
 def _initializers(graph: onnx.GraphProto) -> dict[str, Value | Stored]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+import onnx
 
 from netbake.errors import NetbakeError
 from netbake.frontend.onnx.call import Call
@@ -64,6 +65,15 @@ def _split(call: Call) -> list[Value]:
     return [list(parts)]
 
 
+def _map(call: Call) -> list[Value]:
+    body, length = call.attribute("body", onnx.GraphProto), len(_sequence(call))
+    columns = [x if isinstance(x, list) else [x] * length for x in call.inputs]
+    if any(len(column) != length for column in columns):
+        raise NetbakeError(f"the sequences differ in length: {[len(column) for column in columns]}")
+    rows = [call.importer.run_subgraph(body, row, call.scope) for row in zip(*columns, strict=True)]
+    return [[row[position] for row in rows] for position in range(len(body.output))]
+
+
 def _identity(call: Call) -> list[Value]:
     """Identity passes sequences and absent values too. A tensor gets a node, so that its layer can be traced."""
     return [*call.apply_operator()] if hasattr(call.input(0), "shape") else [call.input(0)]
@@ -87,5 +97,6 @@ SEQUENCES: dict[str, Callable[[Call], list[Value]]] = {
     "SequenceErase": _erase,
     "SequenceInsert": _insert,
     "SequenceLength": lambda call: [np.array(len(_sequence(call)), "int64")],
+    "SequenceMap": _map,
     "SplitToSequence": _split,
 }

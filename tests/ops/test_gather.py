@@ -1,0 +1,90 @@
+"""Gathers and scatters, with indices that are constant and with indices that come from data."""
+
+import numpy as np
+import pytest
+
+from netbake import NetbakeError
+from netbake.te.expr import Lookup, Reduce
+from netbake.te.function import collect_blocks
+from support.onnx_graphs import assert_gives, assert_matches_onnxruntime, imported, noise, one_node, run_evaluator
+
+either_way = pytest.mark.parametrize("given", [np.array, np.ndarray.tolist], ids=["data", "constant"])
+
+
+def is_view(model):
+    [node] = imported(model).graph.nodes
+    [block] = collect_blocks(node.expand())
+    return not any(isinstance(part, Lookup | Reduce) for part in block.body.walk())
+
+
+def random_indices(extent, *shape):
+    return np.random.default_rng(shape).integers(-extent, extent, shape)
+
+
+@either_way
+@pytest.mark.parametrize("indices", [-1, [4, 2, 0], [[0, 1], [2, 3]], [[3, -5, 1], [4, -4, 2]], [1, 1, 4]])
+def test_gather(given, indices):
+    assert_matches_onnxruntime(*one_node("Gather", noise(2, 5, 3), given(np.array(indices)), axis=1))
+
+
+@either_way
+def test_gather_elements_and_nd(given):
+    assert_matches_onnxruntime(*one_node("GatherElements", noise(3, 5), given(random_indices(5, 2, 7)), axis=1))
+    assert_matches_onnxruntime(
+        *one_node("GatherND", noise(2, 4, 4, 3), given(random_indices(4, 2, 5, 2)), batch_dims=1)
+    )
+
+
+@either_way
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "min", "max"])
+def test_scatters_with_repeated_indices(given, reduction):
+    x, indices = noise(4, 4, 3), random_indices(4, 3, 4, 2)
+    assert_matches_onnxruntime(*one_node("ScatterND", x, given(indices), noise(3, 4, 3), reduction=reduction))
+    assert_matches_onnxruntime(
+        *one_node("ScatterElements", x, given(indices), noise(3, 4, 2), axis=1, reduction=reduction)
+    )
+
+
+@pytest.mark.parametrize("region", [np.s_[1:2, :, 2:5], np.s_[:, 1::2, ::3], np.s_[::-1, 3:4, 6:1:-2]])
+def test_a_scatter_into_a_slice_is_a_view(region):
+    x = noise(3, 4, 7)
+    indices = np.moveaxis(np.indices(x.shape), 0, -1)[region]
+    model, inputs = one_node("ScatterND", x, indices.tolist(), noise(*indices.shape[:-1]))
+    assert is_view(model)
+    assert_matches_onnxruntime(model, inputs)
+
+
+def test_a_regular_gather_is_a_view():
+    assert is_view(one_node("Gather", noise(20, 2), [[1, 3, 5], [11, 13, 15]])[0])
+    assert not is_view(one_node("Gather", noise(20, 2), [1, 3, 4])[0])
+
+
+def test_a_sparse_scatter_into_a_large_tensor_needs_no_large_table():
+    x, expected = np.zeros(5_000_000, "uint8"), np.zeros(5_000_000, "uint8")
+    expected[[0, 1, -1]] = 7, 8, 9
+    assert_gives(*one_node("ScatterND", x, [[0], [1], [-1]], np.array([7, 8, 9], "uint8")), [expected])
+
+
+@pytest.mark.parametrize("index", [3, -4, 2**40])
+@pytest.mark.parametrize(
+    ("op", "rest"),
+    [
+        ("Gather", ()),
+        ("GatherElements", ()),
+        ("GatherND", ()),
+        ("ScatterND", (noise(1),)),
+        ("ScatterElements", (noise(1),)),
+    ],
+)
+def test_an_index_outside_is_an_error(op, rest, index):
+    indices = np.array([[index]] if op.endswith("ND") else [index])
+    with pytest.raises(NetbakeError, match="outside an axis of size 3"):
+        run_evaluator(*one_node(op, noise(3), indices, *rest))
+    with pytest.raises(NetbakeError, match=f"the index {index} is outside"):
+        imported(one_node(op, noise(3), indices.tolist(), *rest)[0])
+
+
+def test_a_scatter_that_would_take_too_long_is_refused():
+    x = np.zeros(100_000, "float32")
+    with pytest.raises(NetbakeError, match="comparisons, past the limit"):
+        imported(one_node("ScatterElements", x, x.astype("int64"), x)[0])

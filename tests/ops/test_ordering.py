@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from support.onnx_graphs import assert_gives, assert_matches_onnxruntime, noise, one_node
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize(("shape", "axis", "k"), [((2, 1000), 1, 5), ((9, 3), 0, 9), ((2, 7, 2), 1, 1), ((4,), 0, 0)])
+def test_top_k_breaks_ties_by_position(shape, axis, k, dtype, largest):
+    x = noise(*shape, dtype="int64").astype(dtype)
+    assert_matches_onnxruntime(*one_node("TopK", x, [k], axis=axis, largest=largest, outputs=2))
+
+
+def test_top_k_of_infinities_and_nans_gives_each_place_once():
+    x = np.array([-np.inf, np.nan, 1, -np.inf, np.nan], "float32")
+    assert_gives(*one_node("TopK", x, opset=9, k=5, outputs=2), [x[[1, 4, 2, 0, 3]], np.array([1, 4, 2, 0, 3])])
+
+
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize("last", [0, 1])
+def test_place_of_the_extreme(op, last):
+    x = noise(3, 37, dtype="int32") // 4
+    assert_matches_onnxruntime(*one_node(op, x, axis=1, keepdims=0, select_last_index=last))
+
+
+def test_the_place_among_nans_is_inside_the_axis():
+    assert_gives(*one_node("ArgMax", np.full(5, np.nan, "float32")), [np.array([0])])
+
+
+@pytest.mark.parametrize("length", [1, 16, 17, 512, 1000])
+@pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (1, 0), (0, 1), (1, 1)])
+def test_running_totals(length, exclusive, reverse):
+    x = noise(2, length, 3, dtype="int64")
+    assert_matches_onnxruntime(*one_node("CumSum", x, 1, exclusive=exclusive, reverse=reverse))
+
+
+def test_a_running_total_ignores_what_comes_later():
+    x = np.array([1] * 20 + [np.nan], "float32")
+    assert_gives(*one_node("CumSum", x, 0), [np.cumsum(x)])
