@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from netbake.errors import NetbakeError, blame
+from netbake.frontend.spec.document import place_of
 from netbake.ops.casting import element_type
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
@@ -48,7 +49,8 @@ def fix_shapes(
     for info in inputs:
         declared = declared_shape(info)
         if info.name in shapes:
-            _check_shape(info, shapes[info.name])
+            with blame(place=next(place_of(name) for name in shapes if name == info.name)):
+                _check_shape(info, shapes[info.name])
             fixed[info.name] = list(shapes[info.name])
             continue
         shape = [dims.get(dim, dim) if isinstance(dim, str) else dim for dim in declared or ()]

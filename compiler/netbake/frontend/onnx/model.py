@@ -16,6 +16,7 @@ from netbake.frontend.onnx.files import Locate, external_location, read_model, s
 from netbake.frontend.onnx.importer import Importer
 from netbake.frontend.onnx.inputs import as_key, declared_shape, fix_shapes, fix_value, input_type
 from netbake.frontend.onnx.scope import Value
+from netbake.frontend.spec.document import place_of
 from netbake.graph.builder import GraphBuilder, NotConstantError
 from netbake.te import Tensor
 
@@ -69,7 +70,8 @@ def import_proto(
         infos = {info.name: info for info in graph.input}
         for name in (*shapes, *values):
             if name not in infos:
-                raise NetbakeError(f'the model has no input "{name}"', hint=suggest(name, free_inputs(graph)))
+                hint = suggest(name, free_inputs(graph))
+                raise NetbakeError(f'the model has no input "{name}"', place=place_of(name), hint=hint)
 
         free = [infos[name] for name in free_inputs(graph) if name not in values]
         types = {info.name: input_type(info) for info in free}
@@ -78,7 +80,8 @@ def import_proto(
             check_tensor(f'the input "{name}"', x.shape, te.dtypes.size_of(x.dtype))
         given: dict[str, Value] = dict(inputs)
         for name, value in values.items():
-            array = fix_value(infos[name], value, dims, shapes.get(name))
+            with blame(place=place_of(name)):
+                array = fix_value(infos[name], value, dims, shapes.get(name))
             given[name] = builder.weight(name, array.shape, array.dtype.name, array.view)
 
         try:
@@ -103,5 +106,5 @@ def _chosen_outputs(graph: onnx.GraphProto, chosen: Sequence[str] | None) -> lis
         raise NetbakeError("the model has no outputs")
     for name in chosen or ():
         if name not in names:
-            raise NetbakeError(f'the model has no output "{name}"', hint=suggest(name, names))
+            raise NetbakeError(f'the model has no output "{name}"', place=place_of(name), hint=suggest(name, names))
     return [name for name in names if chosen is None or name in chosen]
