@@ -24,6 +24,10 @@ def test_common_powers_need_no_pow(exponent):
     assert "pow(" not in str(node.expand()[0].source[0].body)
 
 
+def test_a_power_has_the_type_of_its_base():
+    assert_matches_onnxruntime(*one_node("Pow", abs(noise(5)), noise(5, dtype="float16")))
+
+
 def test_integer_powers_are_exact():
     base, exponent = np.array([3, -3, 2, 1, -1, -1, 2, 0]), np.array([39, 3, 62, 100, 101, -3, -1, 0])
     assert_gives(*one_node("Pow", base, exponent), [np.array([3**39, -27, 2**62, 1, -1, -1, 0, 1])])

@@ -28,7 +28,9 @@ def make_model(nodes, inputs, constants, outputs, opset=21):
     ]
     stored = [onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()]
     graph = onnx.helper.make_graph(nodes, "test", infos, [onnx.ValueInfoProto(name=name) for name in outputs], stored)
-    return onnx.helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[onnx.helper.make_opsetid("", opset)])
+    opsets = {node.domain: 1 for node in nodes} | {"": opset}
+    imports = [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    return onnx.helper.make_model(graph, ir_version=IR_VERSION, opset_imports=imports)
 
 
 def one_node(op, *arguments, opset=21, outputs=1, **attributes):
@@ -38,7 +40,8 @@ def one_node(op, *arguments, opset=21, outputs=1, **attributes):
     inputs = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
     constants = {name: x for name, x in given.items() if name not in inputs}
     results = [f"y{position}" for position in range(outputs)]
-    node = onnx.helper.make_node(op, names, results, **attributes)
+    domain, _, op = op.rpartition(".")
+    node = onnx.helper.make_node(op, names, results, domain=domain, **attributes)
     return make_model([node], inputs, constants, results, opset), inputs
 
 

@@ -25,7 +25,7 @@ import numpy as np
 from netbake import te
 from netbake.errors import NetbakeError, suggest
 from netbake.te import Tensor
-from netbake.te.dtypes import HALVES
+from netbake.te.dtypes import FLOATS, HALVES
 
 Static: TypeAlias = np.ndarray[Any, Any]
 Argument: TypeAlias = Tensor | Static | None
@@ -76,8 +76,9 @@ class Operator:
             for position, x in enumerate(inputs)
         ]
         keywords = {**attributes, "outputs": outputs} if "outputs" in self.signature.parameters else attributes
-        half = next((x.dtype for x in inputs if self.widens and isinstance(x, Tensor) and x.dtype in HALVES), None)
-        if half:
+        first_float = next((x.dtype for x in inputs if isinstance(x, Tensor) and x.dtype in FLOATS), None)
+        half = first_float if self.widens and first_float in HALVES else None
+        if self.widens:
             inputs = [x.astype("float32") if isinstance(x, Tensor) and x.dtype in HALVES else x for x in inputs]
         returned = self.function(*inputs, **keywords)
         results = [returned] if isinstance(returned, Tensor) else list(returned)
@@ -131,7 +132,8 @@ _OPERATORS: dict[str, dict[int, Operator]] = {}
 def operator(name: str, *, since: int = 1, widens: bool = True) -> Callable[[F], F]:
     """Registers the meaning that an operator has from opset `since` on. Outside ONNX's domain it is "domain.Name".
 
-    Unless `widens` is false, the function sees 16-bit floats as float32, and its float32 results are rounded back.
+    Unless `widens` is false, the function sees 16-bit floats as float32. If the first float among its inputs was one,
+    its float32 results are rounded back to that type.
     """
 
     def register(function: F) -> F:
