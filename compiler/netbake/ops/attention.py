@@ -33,10 +33,10 @@ def _masked(scores: Tensor, mask: Tensor) -> Tensor:
 
     def element(*at: Expr) -> Expr:
         given = mask.broadcast_at(at)
-        score = te.where(given, scores[at], -math.inf) if mask.dtype == "bool" else scores[at] + given.astype(dtype)
-        return te.where(at[-1] < width, score, -math.inf)
+        if mask.dtype == "bool":
+            return te.where(at[-1] < width, te.where(given, scores[at], -math.inf), -math.inf)
+        return te.where(at[-1] < width, scores[at] + given.astype(scores.dtype), -math.inf)
 
-    dtype = scores.dtype
     return te.compute(scores.shape, element, name="masked")
 
 
@@ -117,12 +117,8 @@ def attention(
         lambda b, h, i, j: te.sum(weights[b, h, i, key] * values[b, h // group, key, j], key),
         name="attention",
     )
-    return [
-        _join_heads(y) if q.ndim == 3 else y,
-        keys,
-        values,
-        (scores, capped, masked, weights)[qk_matmul_output_mode],
-    ]
+    stages = (scores, capped, masked, weights)
+    return [_join_heads(y) if q.ndim == 3 else y, keys, values, stages[qk_matmul_output_mode]]
 
 
 @operator("RotaryEmbedding", since=23)

@@ -11,7 +11,7 @@ from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_choice
 from netbake.ops.registry import Static, operator
-from netbake.ops.slicing import replaced, resized
+from netbake.ops.slicing import replaced, resized, take_ranges
 from netbake.te import Expr, Tensor, dtypes
 from netbake.te.dtypes import Array
 
@@ -26,37 +26,27 @@ class _Stretch:
     scale: np.float32
     crop: tuple[float, float] = (0, 1)
 
-    def coordinates(self, mode: str) -> Array:
-        """Where in the input each output lies."""
-        i, last, (start, end) = np.arange(self.size, dtype="float32"), self.extent - 1, self.crop
-        centres: Array = (i + 0.5) / self.scale - 0.5
-        match mode:
-            case "half_pixel":
-                return centres
-            case "half_pixel_symmetric":
-                return centres + self.extent / 2 * (1 - self.size / (self.scale * self.extent))
-            case "pytorch_half_pixel":
-                return centres if self.size > 1 else i
-            case "tf_half_pixel_for_nn":
-                return (i + 0.5) / self.scale
-            case "asymmetric":
-                return i / self.scale
-            case "align_corners":
-                return i * last / max(self.size - 1, 1)
-            case "tf_crop_and_resize" if self.size == 1:
-                return i + (start + end) * last / 2
-        return np.minimum(start * last + i * (end - start) * last / (self.size - 1), max(start, end) * last)
+    def centres(self, i: Array) -> Array:
+        return (i + 0.5) / self.scale - 0.5
+
+    def cropped(self, i: Array) -> Array:
+        start, end = (edge * (self.extent - 1) for edge in self.crop)
+        if self.size == 1:
+            return i + (start + end) / 2
+        # Rounding must not push the last output past the edge, where it would be extrapolated.
+        return (start + i * (end - start) / (self.size - 1)).clip(min(start, end), max(start, end))
 
 
-_TRANSFORMS = (
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "tf_half_pixel_for_nn",
-    "asymmetric",
-    "align_corners",
-    "tf_crop_and_resize",
-)
+# Where in the input the outputs `i` lie.
+_TRANSFORMS: dict[str, Callable[[_Stretch, Array], Array]] = {
+    "half_pixel": _Stretch.centres,
+    "half_pixel_symmetric": lambda s, i: s.centres(i) + s.extent / 2 * (1 - s.size / (s.scale * s.extent)),
+    "pytorch_half_pixel": lambda s, i: s.centres(i) if s.size > 1 else i,
+    "tf_half_pixel_for_nn": lambda s, i: (i + 0.5) / s.scale,
+    "asymmetric": lambda s, i: i / s.scale,
+    "align_corners": lambda s, i: i * (s.extent - 1) / max(s.size - 1, 1),
+    "tf_crop_and_resize": _Stretch.cropped,
+}
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x.astype("float64") - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x.astype("float64") + 0.5),
@@ -113,7 +103,7 @@ def _blend(x: Tensor, stretch: _Stretch, places: Array, weights: Array, *, exclu
 
 def _extrapolate(x: Tensor, stretch: _Stretch, coordinates: Array, value: float) -> Tensor:
     inside = (coordinates >= 0) & (coordinates <= stretch.extent - 1)
-    filler = value if x.dtype in dtypes.FLOATS else int(value)
+    filler = te.const(value if x.dtype in dtypes.FLOATS else np.trunc(value), x.dtype)
     return _along(x, stretch, lambda read, i: te.where(te.lookup(inside, i, dtype="bool"), read(i), filler))
 
 
@@ -145,7 +135,7 @@ def _plan(
     ]
     if any(stretch.size and not stretch.extent for stretch in stretches):
         raise NetbakeError(f"cannot enlarge the empty input {list(x.shape)}")
-    changed = (s for s in stretches if (s.size, s.scale, s.crop) != (s.extent, 1, (0, 1)))
+    changed = (s for s in stretches if s.size != s.extent or s.scale != 1 or s.crop != (0, 1))
     return sorted(changed, key=lambda stretch: stretch.scale)
 
 
@@ -175,16 +165,17 @@ def resize(
     needs_floats = mode != "nearest" and x.dtype not in dtypes.FLOATS
     y = x.astype("float32" if dtypes.size_of(x.dtype) < 4 else "float64") if needs_floats else x
     for stretch in stretches:
-        coordinates = stretch.coordinates(coordinate_transformation_mode) if stretch.size else None
-        if coordinates is None:
-            y = _along(y, stretch, lambda read, i: read(i))
-        elif mode == "nearest":
+        if not stretch.size:
+            y = take_ranges(y, {stretch.axis: range(0)})
+            continue
+        coordinates = _TRANSFORMS[coordinate_transformation_mode](stretch, np.arange(stretch.size, dtype="float32"))
+        if mode == "nearest":
             y = _pick(y, stretch, _ROUNDINGS[nearest_mode](coordinates))
         else:
             width = max(1 / float(stretch.scale), 1) if antialias else 1
             taps = _filter_taps(coordinates, cubic_coeff_a if mode == "cubic" else None, width)
             y = _blend(y, stretch, *taps, exclude_outside=bool(exclude_outside))
-        if crops and coordinates is not None:
+        if crops:
             y = _extrapolate(y, stretch, coordinates, extrapolation_value)
     if needs_floats:
         low, high = dtypes.limits(x.dtype)

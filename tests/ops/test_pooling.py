@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from netbake import NetbakeError
+from support.onnx_graphs import assert_matches_onnxruntime, imported, noise, one_node
+
+WINDOWS = [
+    {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 2, 1]},
+    {"kernel_shape": [3, 3], "strides": [2, 3], "pads": [1, 1, 1, 1], "ceil_mode": 1},
+    {"kernel_shape": [2, 2], "strides": [4, 4], "pads": [0, 1, 0, 1], "ceil_mode": 1},
+    {"kernel_shape": [3, 2], "strides": [2, 2], "dilations": [2, 3], "ceil_mode": 1},
+    {"kernel_shape": [2, 4], "strides": [1, 3], "auto_pad": "SAME_LOWER"},
+    {"kernel_shape": [2, 4], "strides": [1, 3], "auto_pad": "SAME_UPPER"},
+]
+
+
+@pytest.mark.parametrize("window", WINDOWS)
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1}), ("LpPool", {"p": 3})],
+)
+def test_windows(op, attributes, window):
+    assert_matches_onnxruntime(*one_node(op, noise(2, 3, 8, 7), opset=22, **attributes, **window))
+
+
+@pytest.mark.parametrize("storage_order", [0, 1])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_max_pool_gives_the_first_place_of_equal_peaks(storage_order, dtype):
+    x = noise(2, 3, 8, 7).round().astype(dtype)
+    assert_matches_onnxruntime(*one_node("MaxPool", x, outputs=2, storage_order=storage_order, **WINDOWS[0]))
+
+
+def test_max_unpool():
+    x = noise(2, 2, 2, 3)
+    places = np.random.default_rng(0).permutation(4 * 4 * 6)[: x.size].reshape(x.shape)
+    assert_matches_onnxruntime(*one_node("MaxUnpool", x, places, kernel_shape=[2, 2], strides=[2, 2]))
+
+
+@pytest.mark.parametrize("op", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])
+@pytest.mark.parametrize("shape", [(2, 17, 5), (1, 3, 2, 3, 4)])
+def test_global_pools(op, shape):
+    assert_matches_onnxruntime(*one_node(op, noise(*shape), opset=7))
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "message"),
+    [
+        ("MaxPool", {"kernel_shape": [2]}, "expected batch, channels and 1 spatial axes"),
+        ("AveragePool", {"kernel_shape": [2, 2], "pads": [1, 1]}, "pads must be 4 integers"),
+        ("GlobalLpPool", {"p": 0}, "p must be positive"),
+    ],
+)
+def test_mistakes(op, attributes, message):
+    with pytest.raises(NetbakeError, match=message):
+        imported(one_node(op, noise(1, 1, 4, 4), **attributes)[0])
