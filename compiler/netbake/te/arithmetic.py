@@ -146,7 +146,7 @@ def conjuncts(condition: Expr) -> list[Expr]:
 
 def make(name: str, args: Sequence[Expr], dtype: str) -> Expr:
     """The simplest expression for a primitive on arguments of the right types."""
-    if name in ("stack", "lane"):
+    if name == "stack":
         return Op(name, tuple(args), dtype)
     match name, args:
         case "mul", (a, b) if dtype == INDEX:

@@ -151,7 +151,7 @@ class Affine(Expr):
 class Op(Expr):
     """A primitive of `semantics`, applied lane by lane; scalars among vectors are broadcast.
 
-    Only "stack" (a vector made of scalars) and "lane" (one element of a vector) cross lanes.
+    The exception is "stack", which makes a vector of its scalars.
     """
 
     name: str
@@ -164,9 +164,7 @@ class Op(Expr):
 
     @cached_property
     def lanes(self) -> int:
-        if self.name == "stack":
-            return len(self.args)
-        return 1 if self.name == "lane" else max(arg.lanes for arg in self.args)
+        return len(self.args) if self.name == "stack" else max(arg.lanes for arg in self.args)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -222,3 +222,15 @@ def unravel(position: Expr, shape: Sequence[int]) -> tuple[Expr, ...]:
     quotients = [floordiv(position, step) for step in dense_strides(shape)]
     leading = next((axis for axis, extent in enumerate(shape) if extent > 1), None)
     return tuple(q if axis == leading else mod(q, shape[axis]) for axis, q in enumerate(quotients))
+
+
+def split_point(indices: Iterable[Expr], counters: Collection[Var]) -> tuple[Var, int] | None:
+    """A counter and a factor, such that splitting the one by the other takes it out of a quotient or a remainder."""
+    for node in (node for index in indices for node in index.walk()):
+        match node:
+            case Op("floordiv" | "mod", (numerator, Const(divisor))):
+                for term, factor in parts(numerator)[0].items():
+                    unit = divisor // math.gcd(factor, divisor)
+                    if isinstance(term, Var) and term in counters and 1 < unit < term.extent:
+                        return term, unit
+    return None

@@ -6,9 +6,20 @@ from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scala
 
 # Symbol and precedence.
 _INFIX = {
-    "lt": ("<", 1), "le": ("<=", 1), "eq": ("==", 1), "or": ("|", 2), "xor": ("^", 3), "and": ("&", 4),
-    "shl": ("<<", 5), "shr": (">>", 5), "add": ("+", 6), "sub": ("-", 6),
-    "mul": ("*", 7), "div": ("/", 7), "floordiv": ("//", 7), "mod": ("%", 7),
+    "lt": ("<", 1),
+    "le": ("<=", 1),
+    "eq": ("==", 1),
+    "or": ("|", 2),
+    "xor": ("^", 3),
+    "and": ("&", 4),
+    "shl": ("<<", 5),
+    "shr": (">>", 5),
+    "add": ("+", 6),
+    "sub": ("-", 6),
+    "mul": ("*", 7),
+    "div": ("/", 7),
+    "floordiv": ("//", 7),
+    "mod": ("%", 7),
 }
 _COMPARISON, _SUM, _PRODUCT, _ATOM = 1, 6, 7, 8
 _REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}

@@ -16,7 +16,7 @@ import numpy as np
 from netbake.errors import NetbakeError
 from netbake.te import arithmetic, dtypes, index
 from netbake.te.dtypes import HALVES, INDEX
-from netbake.te.expr import Expr, Load, Op, Reduce, Var
+from netbake.te.expr import Const, Expr, Load, Op, Reduce, Var
 from netbake.te.operand import Operand
 from netbake.te.printer import show_element
 from netbake.te.rewrite import rewrite, substitute
@@ -133,6 +133,22 @@ class Block:
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:
         return tuple(dict.fromkeys(load.tensor for load in self.body.loads))
+
+    @property
+    def product(self) -> tuple[Expr, Expr] | None:
+        """The two factors, if the block is a contraction: a sum of products."""
+        match self.reduction:
+            case Reduce("add", _, Op("mul", (a, b))) if a is not b:
+                return a, b
+        return None
+
+    @property
+    def padded_load(self) -> Load | None:
+        """What the block reads, if all it does is to surround that with a constant."""
+        match self.body:
+            case Op("guard", (_, Load() as inside, Const())):
+                return inside
+        return None
 
     @property
     def is_history(self) -> bool:

@@ -1,0 +1,96 @@
+"""Spells exp, log, tanh and erf of float32 as arithmetic, so that they vectorise and agree on every target.
+
+The coefficients are minimax fits of the relative error, which stays near one rounding of float32.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from netbake import te
+from netbake.lowering import ir
+from netbake.lowering.ir import LoopFunction
+from netbake.te.arithmetic import call
+from netbake.te.expr import Expr, Op
+from netbake.te.rewrite import rewriter
+
+# ln 2 in two parts; the first has so few bits that its multiples are exact.
+_LN2_HIGH = 0.693359375
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+
+def approximate_math(function: LoopFunction) -> LoopFunction:
+    def rule(node: Expr) -> Expr | None:
+        match node:
+            case Op(name, (x,), "float32") if name in _FORMULAS:
+                return _FORMULAS[name](x)
+        return None
+
+    return function.with_body(ir.rewrite_expressions(function.body, rewriter(rule)))
+
+
+def _fma(a: Expr | float, b: Expr | float, c: Expr | float) -> Expr:
+    result: Expr = call("fma", a, b, c)
+    return result
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Horner's rule; the constant term comes first."""
+    total = te.const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = _fma(total, x, coefficient)
+    return total
+
+
+def _clamp(x: Expr, low: float, high: float) -> Expr:
+    return te.minimum(te.maximum(x, low), high)
+
+
+def _exp(x: Expr) -> Expr:
+    """2**n * exp(r), with r within ln(2) / 2 of zero. Results below 2**-125 may come out as 0."""
+    x = _clamp(x, -87.5, 89.0)
+    # Adding 1.5 * 2**23 rounds to an integer, and leaves it in the low bits, here with the bias of 2**(n - 1).
+    shifter = 1.5 * 2**23 + 126
+    shifted = _fma(x, 1 / math.log(2), shifter)
+    n = shifted - shifter
+    r = _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x))
+    # Half the scale and twice the series, because 2**128 itself is not a float.
+    half_scale = te.bitcast(te.bitcast(shifted, "uint32") << 23, "float32")
+    series = (1, 1, 0.499992305, 0.166671152, 0.0418902964, 0.0083125078)
+    return _polynomial(r, [2 * coefficient for coefficient in series]) * half_scale
+
+
+def _log(x: Expr) -> Expr:
+    """n ln 2 + 2 atanh((m - 1) / (m + 1)), with m between the square roots of 1/2 and 2."""
+    is_tiny = x < 2.0**-126
+    root_half = 0x3F3504F3
+    bits = te.bitcast(te.where(is_tiny, x * 2.0**24, x), "int32") - root_half
+    n = (bits >> 23).astype("float32") - te.where(is_tiny, te.const(24, "float32"), 0)
+    m = te.bitcast((bits & 0x7FFFFF) + root_half, "float32")
+    s = (m - 1) / (m + 1)
+    finite = _fma(n, _LN2_HIGH, _fma(n, _LN2_LOW, s * _polynomial(s * s, (2, 2 / 3, 2 / 5, 2 / 7, 2 / 9))))
+    not_positive = te.where(te.equal(x, 0), te.const(-math.inf, "float32"), math.nan)
+    return te.where(x > 0, te.where(x < math.inf, finite, x), not_positive)
+
+
+def _saturating(x: Expr, limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Expr:
+    """An odd function that has reached 1 at `limit`, as x P(x²) / Q(x²)."""
+    x = _clamp(x, -limit, limit)
+    return _clamp(x * _polynomial(x * x, numerator) / _polynomial(x * x, denominator), -1, 1)
+
+
+def _tanh(x: Expr) -> Expr:
+    numerator = (1.0, 0.133839801, 0.00349899591, 2.066126e-05, 1.34198185e-08)
+    denominator = (1.0, 0.467173016, 0.0258902057, 0.000329103811, 7.80472794e-07)
+    # Past 9 the ratio climbs on above 1, so the clamp makes the limit exact however it rounds.
+    return _saturating(x, 12.0, numerator, denominator)
+
+
+def _erf(x: Expr) -> Expr:
+    numerator = (1.12837917, 0.192935402, 0.0530194896, 0.00385642075, 0.000283824174, 1.98987849e-06)
+    denominator = (1.0, 0.504317368, 0.115096293, 0.0151539409, 0.00117875995, 3.74130359e-05)
+    return _saturating(x, 4.5, numerator, denominator)
+
+
+_FORMULAS: dict[str, Callable[[Expr], Expr]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf}

@@ -1,0 +1,194 @@
+"""The loop IR: statements over the expressions of `te`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from netbake.schedule.state import LoopKind
+from netbake.te import dtypes, index
+from netbake.te.expr import Expr, Load, Scalar, Var
+from netbake.te.tensor import Tensor
+from netbake.te.view import View
+
+# The thread that runs an iteration of a parallel loop, counted from 0.
+THREAD = Scalar("thread", dtypes.INDEX)
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    """Runs `body` for `var` in `range(var.extent)`."""
+
+    var: Var
+    kind: LoopKind
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class Let:
+    """Runs `body` with `var` set to a value that is known to lie in its range."""
+
+    var: Var
+    value: Expr
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class Allocate:
+    """Gives `tensor` memory while `body` runs: `offset` bytes into the scratch, or with None in registers or stack."""
+
+    tensor: Tensor
+    offset: Expr | None
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Writes `width` elements: neighbours, or at each lane of an index that is a vector."""
+
+    tensor: Tensor
+    indices: tuple[Expr, ...]
+    value: Expr
+    width: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Prefetch:
+    """Hints that the element at `address` in the tensor's memory will be read. It may lie outside."""
+
+    tensor: Tensor
+    address: Expr
+
+
+Stmt: TypeAlias = For | If | Let | Allocate | Store | Prefetch
+Body: TypeAlias = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """The working memory of a kernel, in bytes."""
+
+    shared: int = 0
+    per_thread: int = 0
+
+    def bytes_for(self, threads: int) -> int:
+        return self.shared + threads * self.per_thread
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoopFunction:
+    """A kernel: `status name(frame, scratch, *params)`. `views` has every tensor, and `phases` counts those done."""
+
+    name: str
+    params: tuple[Tensor | Scalar, ...]
+    body: Body
+    views: Mapping[Tensor, View]
+    scratch: Scratch
+    phases: int = 0
+
+    def with_body(self, body: Iterable[Stmt]) -> LoopFunction:
+        return dataclasses.replace(self, body=tuple(body))
+
+    def __repr__(self) -> str:
+        from netbake.lowering.printer import show_function
+
+        return show_function(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Module:
+    functions: tuple[LoopFunction, ...]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self.functions))
+
+
+def loop(var: Var, kind: LoopKind, body: Body) -> Body:
+    """A loop, unless there is nothing to repeat. Expressions never mention a counter that has one value."""
+    if not body or var.extent == 0:
+        return ()
+    return body if var.extent == 1 else (For(var, kind, body),)
+
+
+def when(condition: Expr, body: Body) -> Body:
+    if not body or condition is index.FALSE:
+        return ()
+    return body if condition is index.TRUE else (If(condition, body),)
+
+
+def nested(statement: For | If | Let | Allocate, body: Body) -> Body:
+    """`statement` around another body."""
+    match statement:
+        case For(var, kind):
+            return loop(var, kind, body)
+        case If(condition):
+            return when(condition, body)
+    return (dataclasses.replace(statement, body=body),) if body else ()
+
+
+def walk(body: Body) -> Iterator[Stmt]:
+    """Every statement, outer ones first."""
+    for statement in body:
+        yield statement
+        if not isinstance(statement, Store | Prefetch):
+            yield from walk(statement.body)
+
+
+def expressions(statement: Stmt) -> tuple[Expr, ...]:
+    """The statement's own, without those of its body."""
+    match statement:
+        case Store(_, indices, value):
+            return (*indices, value)
+        case If(expr) | Let(_, expr) | Prefetch(_, expr) | Allocate(_, Expr() as expr):
+            return (expr,)
+    return ()
+
+
+def rewrite_statements(body: Body, rule: Callable[[Stmt], Body | None]) -> Body:
+    """Applies `rule` from the inside out; None keeps a statement."""
+    result: list[Stmt] = []
+    for statement in body:
+        if not isinstance(statement, Store | Prefetch):
+            inner = rewrite_statements(statement.body, rule)
+            if not inner:
+                continue
+            statement = dataclasses.replace(statement, body=inner)
+        replacement = rule(statement)
+        result += (statement,) if replacement is None else replacement
+    return tuple(result)
+
+
+def rewrite_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
+    """Changes every expression, and drops what can no longer run or has no effect."""
+    result: list[Stmt] = []
+    for statement in body:
+        match statement:
+            case Store(tensor, indices, value, width):
+                result.append(Store(tensor, tuple(map(change, indices)), change(value), width))
+                if _keeps_value(result[-1]):
+                    result.pop()
+            case Prefetch(tensor, address):
+                result.append(Prefetch(tensor, change(address)))
+            case If(condition, inner):
+                if (condition := change(condition)) is not index.FALSE:
+                    result += when(condition, rewrite_expressions(inner, change))
+            case Let(var, value, inner):
+                result += nested(Let(var, change(value), ()), rewrite_expressions(inner, change))
+            case _:
+                result += nested(statement, rewrite_expressions(statement.body, change))
+    return tuple(result)
+
+
+def _keeps_value(store: Stmt) -> bool:
+    match store:
+        case Store(tensor, indices, Load(source, source_indices)):
+            return source is tensor and source_indices == indices
+    return False

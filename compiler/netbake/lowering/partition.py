@@ -1,0 +1,71 @@
+"""Peels off the iterations that meet a tail or a border, so that tiles run with no tests inside.
+
+A test that a whole tile passes or fails costs one predictable branch, so it stays. Only a test that tells the elements
+of a tile apart is worth the copies of code.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from netbake.lowering import ir
+from netbake.lowering.ir import Body, For, Let, LoopFunction, Prefetch, Stmt, Store
+from netbake.schedule.state import LoopKind
+from netbake.te import index
+from netbake.te.expr import Op
+from netbake.te.rewrite import substituter
+
+MOST_PEELED = 3  # iterations at one border
+MOST_PIECES = 8
+
+
+def partition_loops(function: LoopFunction) -> LoopFunction:
+    return function.with_body(_partition(function.body))
+
+
+def _partition(body: Body) -> Body:
+    result: list[Stmt] = []
+    for statement in body:
+        if isinstance(statement, Store | Prefetch):
+            result.append(statement)
+        elif isinstance(statement, For) and len(cuts := _cuts(statement)) > 2:
+            result += _pieces(statement, cuts)
+        else:
+            result += ir.nested(statement, _partition(statement.body))
+    return tuple(result)
+
+
+def _cuts(loop: For) -> list[int]:
+    """The iterations at which some test changes its answer, with both ends."""
+    if loop.kind.is_in_registers:
+        return []
+    statements = list(ir.walk((loop,)))
+    kinds = {inner.var: inner.kind for inner in statements if isinstance(inner, For)}
+    tile = {var for var, kind in kinds.items() if kind.is_in_registers}
+    exprs = {expr for statement in statements for expr in ir.expressions(statement) if loop.var in expr.variables}
+    tested = {
+        node.args[0] for expr in exprs for node in expr.walk() if isinstance(node, Op) and node.name == "nonnegative"
+    }
+    cuts, last = {0, loop.var.extent}, loop.var.extent
+    for value in tested:
+        step = index.stride(value, loop.var)
+        if step and not value.variables.isdisjoint(tile) and value.variables <= kinds.keys():
+            # The test is `step * i + rest >= 0`: find where it turns for the least and for the greatest rest.
+            turns = [-(rest // step) if step > 0 else rest // -step + 1 for rest in (value - loop.var * step).bounds]
+            first, end = sorted(min(max(turn, 0), last) for turn in turns)
+            cuts.update(range(first, end + 1) if end - first <= MOST_PEELED else (first, end))
+    return sorted(cuts) if len(cuts) <= MOST_PIECES + 1 else []
+
+
+def _pieces(loop: For, cuts: list[int]) -> Body:
+    pieces: list[Stmt] = []
+    for number, (first, end) in enumerate(itertools.pairwise(cuts)):
+        is_parallel = loop.kind is LoopKind.PARALLEL
+        var = index.counter(f"{loop.var.name}.{number}" if is_parallel else loop.var.name, end - first)
+        body = _partition(ir.rewrite_expressions(loop.body, substituter({loop.var: var + first})))
+        if is_parallel:
+            # Threads share one loop, so each iteration picks its piece.
+            pieces += ir.when((loop.var >= first) & (loop.var < end), ir.nested(Let(var, loop.var - first, ()), body))
+        else:
+            pieces += ir.loop(var, loop.kind, body)
+    return ir.loop(loop.var, loop.kind, tuple(pieces)) if loop.kind is LoopKind.PARALLEL else tuple(pieces)

@@ -1,0 +1,83 @@
+"""Turns vectorised loops into statements on vectors. A tail is just a shorter vector."""
+
+from __future__ import annotations
+
+from netbake.lowering import ir
+from netbake.lowering.ir import Body, For, If, LoopFunction, Stmt, Store
+from netbake.schedule.state import LoopKind
+from netbake.te import arithmetic, index
+from netbake.te.dtypes import INDEX
+from netbake.te.expr import Expr, Load, Op, Var
+from netbake.te.rewrite import substitute, substituter
+
+
+def vectorize_loops(function: LoopFunction) -> LoopFunction:
+    return function.with_body(ir.rewrite_statements(function.body, _vectorize))
+
+
+def _vectorize(statement: Stmt) -> Body | None:
+    match statement:
+        case For(var, LoopKind.VECTORIZED, body):
+            return _vector_loop(var, body)
+    return None
+
+
+def _vector_loop(var: Var, body: Body) -> Body:
+    match body:
+        case _ if var.extent == 1:
+            return body
+        case [Store(tensor, (address,), value)]:
+            lanes = _Lanes(var)
+            place = lanes.at(address, 0) if index.stride(address, var) == 1 else lanes.stack(address)
+            return (Store(tensor, (place,), lanes.widen(value), var.extent),)
+        case [If(condition, inner)]:
+            return _guarded(var, condition, inner)
+    return ir.loop(var, LoopKind.SERIAL, body)
+
+
+def _guarded(var: Var, condition: Expr, body: Body) -> Body:
+    answers = [substitute(condition, {var: index.constant(lane)}) for lane in range(var.extent)]
+    live = [lane for lane, answer in enumerate(answers) if answer is not index.FALSE]
+    if not live:
+        return ()
+    if len(set(answers[live[0] : live[-1] + 1])) == 1:
+        short = index.counter(var.name, len(live))
+        shifted = ir.rewrite_expressions(body, substituter({var: short + live[0]}))
+        return ir.when(answers[live[0]], _vector_loop(short, shifted))
+    # Only the run can tell which lanes exist: take them all at once if it can, and else one by one.
+    every_lane = arithmetic.all_of(dict.fromkeys(answers))
+    one_by_one = ir.loop(var, LoopKind.SERIAL, (If(condition, body),))
+    return (*ir.when(every_lane, _vector_loop(var, body)), *ir.when(~every_lane, one_by_one))
+
+
+class _Lanes:
+    def __init__(self, var: Var) -> None:
+        self.var = var
+        self.done: dict[Expr, Expr] = {}
+
+    def at(self, expr: Expr, lane: int) -> Expr:
+        return substitute(expr, {self.var: index.constant(lane)})
+
+    def stack(self, expr: Expr) -> Expr:
+        """Computes each lane by itself, which is right for any expression."""
+        return Op("stack", tuple(self.at(expr, lane) for lane in range(self.var.extent)), expr.dtype)
+
+    def widen(self, expr: Expr) -> Expr:
+        if self.var not in expr.variables:
+            return expr
+        if expr not in self.done:
+            self.done[expr] = self._widen(expr)
+        return self.done[expr]
+
+    def _widen(self, expr: Expr) -> Expr:
+        match expr:
+            case Load(tensor, (address,)) if index.stride(address, self.var) == 1:
+                return Load(tensor, (self.at(address, 0),), self.var.extent)
+            case Op("guard", (condition, _, _)) if self.var in condition.variables:
+                answers = {self.at(condition, lane) for lane in range(self.var.extent)}
+                if len(answers) > 1:
+                    return self.stack(expr)
+                return self.widen(arithmetic.make("guard", (answers.pop(), *expr.args[1:]), expr.dtype))
+            case Op(name, args, dtype) if INDEX not in (dtype, *(arg.dtype for arg in args)):
+                return Op(name, tuple(map(self.widen, args)), dtype)
+        return self.stack(expr)

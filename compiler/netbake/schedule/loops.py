@@ -1,0 +1,122 @@
+"""Primitives that reshape one block's loops. Blocks are pure, so any order of iterations is right."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from netbake.errors import NetbakeError
+from netbake.schedule.state import Loop, LoopKind, Stage, State
+from netbake.te import index
+from netbake.te.expr import Var
+
+# Past these, compiling takes minutes and nothing runs faster.
+MOST_LANES = 1024
+MOST_UNROLLED_COPIES = 4096
+
+
+def split(state: State, loop: Loop, factors: Sequence[int | None]) -> list[Loop]:
+    stage, var = _plain(state, loop)
+    given = [factor for factor in factors if factor is not None]
+    if len(factors) < 2 or len(factors) - len(given) > 1 or not all(type(f) is int and f > 0 for f in given):
+        raise NetbakeError(f"factors must be two or more positive integers, or None for one of them, not {factors}")
+    extents = [-(-var.extent // math.prod(given)) if factor is None else factor for factor in factors]
+    if math.prod(extents) < var.extent:
+        raise NetbakeError(f'the factors {extents} do not cover the {var.extent} iterations of "{var.name}"')
+    parts = [state.new_loop(f"{var.name}.{number}", extent) for number, extent in enumerate(extents)]
+    value = index.ravel(parts, extents)
+    stage.redefine({var: value})
+    stage.guards.append(value < var.extent)
+    _swap_loops(stage, [var], parts)
+    return [Loop(stage, part) for part in parts]
+
+
+def fuse(state: State, loops: Sequence[Loop]) -> Loop:
+    stage, parts = _of_one_stage([_plain(state, loop) for loop in loops])
+    first = stage.loops.index(parts[0])
+    if stage.loops[first : first + len(parts)] != parts:
+        raise NetbakeError("only neighbouring loops, outermost first, can be fused")
+    if len({part in stage.reducing for part in parts}) > 1:
+        raise NetbakeError("a reduction loop cannot be fused with an output loop")
+    extents = [part.extent for part in parts]
+    fused = state.new_loop("_".join(part.name for part in parts), math.prod(extents))
+    stage.redefine(dict(zip(parts, index.unravel(fused, extents), strict=True)))
+    _swap_loops(stage, parts, [fused])
+    return Loop(stage, fused)
+
+
+def reorder(state: State, loops: Sequence[Loop]) -> None:
+    stage, order = _of_one_stage(loops)
+    moved = iter(order)
+    arranged = [next(moved) if var in order else var for var in stage.loops]
+    for old, new in zip(stage.loops, arranged, strict=True):
+        if old is not new:
+            _free(state, Loop(stage, old))
+    _check_kinds(stage, arranged, stage.kinds)
+    stage.loops, stage.is_untouched = arranged, False
+
+
+def mark(state: State, loop: Loop, kind: LoopKind) -> None:
+    stage, var = loop
+    _check_serial(loop)
+    if kind is LoopKind.VECTORIZED:
+        _free(state, loop)
+    kinds = {**stage.kinds, var: kind}
+    _check_kinds(stage, stage.loops, kinds)
+    if kind is LoopKind.PARALLEL:
+        inside = [other for other in state.stages if other is stage or stage in (o.stage for o in other.enclosing())]
+        if runs_in_parallel(stage) or any(LoopKind.PARALLEL in other.kinds.values() for other in inside):
+            raise NetbakeError("parallel loops cannot nest", hint="Fuse them into one.")
+    stage.kinds, stage.is_untouched = kinds, False
+
+
+def runs_in_parallel(stage: Stage) -> bool:
+    """Whether a loop of another stage around this one is parallel."""
+    return any(host.kind(var) is LoopKind.PARALLEL for host, var in stage.enclosing())
+
+
+def _check_kinds(stage: Stage, loops: Sequence[Var], kinds: dict[Var, LoopKind]) -> None:
+    for position, var in enumerate(loops):
+        if kinds.get(var) is LoopKind.VECTORIZED:
+            if any(inner.extent > 1 for inner in loops[position + 1 :]):
+                raise NetbakeError(f'the vectorised loop "{var.name}" must be the innermost one')
+            if var.extent > MOST_LANES:
+                raise NetbakeError(f'"{var.name}" is too long for a vector of {MOST_LANES}', hint="Split it first.")
+        if kinds.get(var) is LoopKind.PARALLEL and not stage.reducing.isdisjoint(loops[: position + 1]):
+            raise NetbakeError(f'the parallel loop "{var.name}" must be an output loop outside the reduction')
+    if math.prod(var.extent for var in loops if kinds.get(var) is LoopKind.UNROLLED) > MOST_UNROLLED_COPIES:
+        raise NetbakeError(f'unrolling would copy "{stage.name}" more than {MOST_UNROLLED_COPIES} times')
+
+
+def _free(state: State, loop: Loop) -> None:
+    if loop.var not in state.free_loops(loop.stage):
+        raise NetbakeError(
+            f'"{loop.var.name}" cannot change, because another block is computed inside it',
+            hint="Arrange a block's outer loops before compute_at.",
+        )
+
+
+def _check_serial(loop: Loop) -> None:
+    if loop.var in loop.stage.kinds:
+        raise NetbakeError(f'"{loop.var.name}" is already {loop.stage.kinds[loop.var].value}')
+
+
+def _plain(state: State, loop: Loop) -> Loop:
+    _free(state, loop)
+    _check_serial(loop)
+    if any(var is loop.var for var, _ in loop.stage.prefetches):
+        raise NetbakeError(f'"{loop.var.name}" cannot change, because it prefetches')
+    return loop
+
+
+def _of_one_stage(loops: Sequence[Loop]) -> tuple[Stage, list[Var]]:
+    if not loops or len({loop.stage for loop in loops}) > 1 or len(set(loops)) < len(loops):
+        raise NetbakeError("expected distinct loops of one block")
+    return loops[0].stage, [loop.var for loop in loops]
+
+
+def _swap_loops(stage: Stage, old: Sequence[Var], new: Sequence[Var]) -> None:
+    first = stage.loops.index(old[0])
+    stage.loops[first : first + len(old)] = new
+    if old[0] in stage.reducing:
+        stage.reducing = stage.reducing.difference(old).union(new)

@@ -1,0 +1,82 @@
+"""Primitives that choose where a block is computed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from netbake.errors import NetbakeError
+from netbake.schedule.state import Loop, LoopKind, Stage, State
+from netbake.te import index
+from netbake.te.expr import Expr, Op, Reduce, Var
+
+
+def compute_inline(state: State, stage: Stage) -> None:
+    _check_movable(state, stage)
+    readers = state.readers(stage.block.output)
+    merged = [reader.block.inline(stage.block) for reader in readers]
+    if stage.block.reduction is not None:
+        for reader, block in zip(readers, merged, strict=True):
+            nodes = list(block.body.walk())
+            is_guarded = any(isinstance(node, Op) and node.name == "guard" for node in reader.block.body.walk())
+            if reader.block.reduction is not None or is_guarded or sum(isinstance(n, Reduce) for n in nodes) > 1:
+                raise NetbakeError(f'the reduction "{stage.name}" can be inlined only where it is read just once')
+            if not reader.is_untouched:
+                raise NetbakeError(f'inline the reduction "{stage.name}" before changing the loops of "{reader.name}"')
+    for reader, block in zip(readers, merged, strict=True):
+        reader.block = block
+        if stage.block.reduction is not None:
+            state.add_reduction_loops(reader)
+    state.stages.remove(stage)
+    state.packed_for = {t: by for t, by in state.packed_for.items() if t is not stage.block.output and by is not stage}
+
+
+def compute_at(state: State, stage: Stage, site: Loop) -> None:
+    check_site(state, stage, site)
+    around = [site.var, *site.stage.loops[: site.stage.loops.index(site.var)]]
+    around += [outer.var for outer in site.stage.enclosing()]
+    around += [] if stage.block.step is None else [stage.block.step]
+    reads = [at for reader in state.readers(stage.block.output) for at in reader.reads(stage.block.output)]
+    box = [_span([at[axis] for at in reads], extent, around) for axis, extent in enumerate(stage.block.output.shape)]
+    stage.site = site
+    state.cover(stage, tuple(start for start, _ in box), tuple(extent for _, extent in box))
+
+
+def check_site(state: State, stage: Stage, site: Loop) -> None:
+    """Refuses a loop at which `stage` cannot be computed."""
+    _check_movable(state, stage)
+    host, var = site
+    if not stage.is_untouched:
+        raise NetbakeError(f'call compute_at on "{stage.name}" before changing its loops')
+    if stage.block.step is not host.block.step:
+        raise NetbakeError(f'"{stage.name}" and "{host.name}" are not in the same repeat')
+    outer = host.loops[: host.loops.index(var) + 1]
+    if any(host.kind(loop) is LoopKind.VECTORIZED for loop in outer):
+        raise NetbakeError("nothing can be computed inside a vectorised loop")
+    for reader in state.readers(stage.block.output):
+        if reader is not host and site not in reader.enclosing():
+            raise NetbakeError(
+                f'"{reader.name}" reads "{stage.name}" outside the loop "{var.name}"',
+                hint="Place readers before what they read.",
+            )
+    is_read_after = any(load.tensor is stage.block.output for load in host.result().loads)
+    if is_read_after and not host.reducing.isdisjoint(outer):
+        raise NetbakeError(f'"{host.name}" reads "{stage.name}" after the reduction that holds "{var.name}"')
+
+
+def _check_movable(state: State, stage: Stage) -> None:
+    if stage.block.output in state.function.params or stage.block.is_history:
+        raise NetbakeError(f'"{stage.name}" is a result, so all of it must be stored')
+    if stage.site is not None:
+        raise NetbakeError(f'"{stage.name}" is already computed at "{stage.site.var.name}"')
+    if state.guests(stage):
+        raise NetbakeError(f'"{stage.name}" cannot move, because another block is computed inside it')
+
+
+def _span(reads: Sequence[Expr], extent: int, around: Collection[Var]) -> tuple[Expr, int]:
+    """The start and the length of what is read along one axis, while the loops `around` stand still."""
+    pieces = [index.separate(at, around) for at in reads]
+    if len({fixed for fixed, _ in pieces}) == 1:
+        low, high = min(rest.bounds[0] for _, rest in pieces), max(rest.bounds[1] for _, rest in pieces)
+        if high - low + 1 < extent:
+            return pieces[0][0] + low, high - low + 1
+    return index.ZERO, extent

@@ -1,0 +1,24 @@
+"""What a rule is asked for, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from netbake.schedule.schedule import Schedule
+from netbake.te import Function
+
+
+@dataclass(frozen=True)
+class Goal:
+    threads: int = 1
+    is_size: bool = False  # small code and data, at the cost of speed
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """One way to compute a kernel. Blocks that read only constants move to build time before `rule` sees the rest."""
+
+    name: str
+    function: Function
+    rule: Callable[[Schedule, Goal], None]

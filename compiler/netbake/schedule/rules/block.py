@@ -1,0 +1,172 @@
+"""The default loops of one block."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from netbake.schedule.loops import runs_in_parallel
+from netbake.schedule.rules.algorithm import Goal
+from netbake.schedule.rules.nest import Access, Nest
+from netbake.schedule.rules.tile import Tile, choose_tile, choose_vector_loop, lanes_of, needs_packing, operation_count
+from netbake.target.core import core
+from netbake.te.expr import Var
+
+# Steps of a reduction that one loop body may hold: enough to hide the loop, few enough to compile at once.
+MOST_UNROLLED_STEPS = 96
+# Handing out a loop and waiting for it takes about a microsecond, which is this many operations on elements.
+LEAST_PARALLEL_WORK = 200_000
+TASKS_PER_THREAD = 4
+
+
+def arrange_block(nest: Nest, goal: Goal, tile: Tile | None = None) -> None:
+    """Arranges the block's free loops, and those of any block that it adds to copy an operand."""
+    nest.untangle()
+    vector = choose_vector_loop(nest)
+    threads = threads_for(nest, goal)
+    if not nest.reduction_loops:
+        _arrange_map(nest, vector, threads)
+        return
+    packed = [a.tensor.name for a in nest.operands if needs_packing(nest, a, vector)]
+    packed += [a.tensor.name for a in nest.sources if a.can_pack and a.tensor.ndim > 1]
+    tile = tile or choose_tile(nest, vector, 8 if goal.is_size else core().registers)
+    _arrange_reduction(nest, vector, tile, threads, goal)
+    copies = [nest.schedule.pack(nest.block, name) for name in dict.fromkeys(packed)]
+    _prefetch_weights(nest)
+    for copy in copies:
+        if copy is not None:
+            name = nest.schedule.stage(copy).name
+            if nest.stage.site is not None:
+                nest.schedule.compute_at(copy, nest.site)
+            arrange_block(Nest(nest.schedule, name), goal)
+
+
+def work_of(nest: Nest) -> int:
+    steps = math.prod(var.extent for var in nest.reduction_loops) * (operation_count(nest.stage.term) + 1) // 2
+    # A result also has to travel to and from memory, which counts for several operations.
+    return math.prod(var.extent for var in nest.output_loops) * (steps + operation_count(nest.stage.result()) + 4)
+
+
+def threads_for(nest: Nest, goal: Goal) -> int:
+    is_taken = runs_in_parallel(nest.stage) or nest.stage.site is not None or nest.state.guests(nest.stage)
+    return 1 if is_taken or work_of(nest) < LEAST_PARALLEL_WORK else goal.threads
+
+
+def by_stride(access: Access, loops: Sequence[Var]) -> list[Var]:
+    """The order in which loops walk through a tensor's memory from start to end."""
+    return sorted(loops, key=lambda var: -math.inf if (step := access.stride(var)) is None else -abs(step))
+
+
+def even_size(extent: int, most: int, multiple_of: int = 1) -> int:
+    """The size of the fewest, equal pieces of at most `most`, in a number that divides among `multiple_of` threads."""
+    count = math.ceil(extent / max(most, 1) / multiple_of) * multiple_of
+    return math.ceil(extent / count)
+
+
+def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
+    packed = [access.tensor.name for access in nest.sources if access.can_pack and access.tensor.ndim > 1]
+    outer, inner = by_stride(nest.destination, [var for var in nest.loops if var is not vector]), []
+    if vector is not None:
+        vectors, lane = nest.split(vector, lanes_of(nest))
+        outer, inner = [*outer, vectors], [lane]
+    _finish(nest, outer, inner, threads)
+    if inner:
+        nest.vectorize(inner[0])
+    for name in dict.fromkeys(packed):
+        nest.schedule.pack(nest.block, name)
+
+
+def _arrange_reduction(nest: Nest, vector: Var | None, tile: Tile, threads: int, goal: Goal) -> None:
+    unrolled, lanes = [], []
+    if tile.across is not None:
+        unrolled.append(nest.split(tile.across, tile.rows)[1])
+    if vector is not None and vector in nest.stage.reducing:
+        # Several registers of partial results hide the latency, where other rows do not.
+        lanes.append(nest.split(vector, _partials(vector.extent, lanes_of(nest), tile.rows))[1])
+    elif vector is not None:
+        vectors, lane = nest.split(nest.split(vector, tile.vectors * lanes_of(nest))[1], lanes_of(nest))
+        unrolled, lanes = [*unrolled, vectors], [lane]
+
+    operands = nest.operands
+    streamed = next((access for access in operands if not access.can_pack), nest.destination)
+    steps = by_stride(streamed, [var for var in nest.reduction_loops if var not in lanes])
+    outer = _order_outer(nest, [var for var in nest.output_loops if var not in unrolled + lanes], lanes, threads)
+    _finish(nest, outer, [*steps, *unrolled, *lanes], threads)
+
+    copies = tile.rows * tile.vectors
+    for var in reversed([] if goal.is_size else steps):
+        copies *= var.extent
+        if copies > MOST_UNROLLED_STEPS or var.extent > 7:
+            break
+        nest.unroll(var)
+    nest.unroll(*unrolled)
+    for lane in lanes:
+        nest.vectorize(lane)
+
+
+def _partials(extent: int, lanes: int, rows: int) -> int:
+    counts = (lanes * count for count in (4, 2) if count * rows <= 8)
+    return next((count for count in counts if extent % count == 0 and extent >= 4 * count), lanes)
+
+
+def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -> list[Var]:
+    """In a product, each panel of one operand meets many rows of the other, as many as stay in the level-2 cache."""
+    destination, loops = nest.destination, by_stride(nest.destination, loops)
+    wide = [access for access in nest.operands if lanes and access.moves_with(lanes[0])]
+    narrow = [access for access in nest.operands if access not in wide]
+    if not wide or not narrow:
+        return loops
+    rows = [var for var in loops if not any(access.moves_with(var) for access in wide)]
+    panels = [var for var in loops if var not in rows and not any(access.moves_with(var) for access in narrow)]
+    batch = [var for var in loops if var not in rows + panels]
+    inside = [var for var in nest.loops if var not in batch]
+    panel_bytes = sum(access.bytes_over(inside) for access in wide)
+    if not rows or not panels or panel_bytes <= core().level1_bytes // 2:
+        return [*batch, *rows, *panels]
+
+    def row_bytes(fixed: Sequence[Var]) -> int:
+        moving = [var for var in inside if var not in fixed]
+        overlap = math.prod(var.extent for var in nest.reduction_loops if any(_shares_axis(a, var) for a in narrow))
+        return sum(a.bytes_over(moving) for a in narrow) // overlap + destination.bytes_over(moving)
+
+    budget = core().level2_bytes // 2
+    if panel_bytes >= row_bytes([]):
+        return [*batch, *panels, *rows]
+    depth = next((n for n in range(len(rows)) if row_bytes(rows[: n + 1]) <= budget), len(rows) - 1)
+    size = even_size(rows[depth].extent, budget // row_bytes(rows[: depth + 1]), threads)
+    chunks, chunk = nest.split(rows[depth], size)
+    return [*batch, *rows[:depth], chunks, *panels, chunk, *rows[depth + 1 :]]
+
+
+def _shares_axis(access: Access, var: Var) -> bool:
+    """Whether the loop is the tap of a window, which reads again what its neighbours read."""
+    return any(var in at.variables and len(at.variables) > 1 for at in access.indices)
+
+
+def _finish(nest: Nest, outer: list[Var], inner: list[Var], threads: int) -> None:
+    """Puts the loops in order, with the outermost one that divides well among the threads first."""
+    outer = [var for var in outer if var.extent > 1]
+    if threads == 1 or not outer:
+        nest.reorder([*outer, *inner])
+        return
+    shared = next((var for var in outer if _balance(var.extent, threads) > 0.85), max(outer, key=lambda v: v.extent))
+    rest = [var for var in outer if var is not shared]
+    if shared.extent >= 4 * TASKS_PER_THREAD * threads:
+        shared, part = nest.split(shared, even_size(shared.extent, shared.extent, TASKS_PER_THREAD * threads))
+        rest.insert(0, part)
+    nest.reorder([shared, *rest, *inner])
+    nest.schedule.parallel(nest.handles[shared])
+
+
+def _balance(tasks: int, threads: int) -> float:
+    return tasks / (math.ceil(tasks / threads) * threads)
+
+
+def _prefetch_weights(nest: Nest) -> None:
+    """Weights come from memory. While many rows use one panel, there is time to fetch the next."""
+    outer = [var for var in nest.output_loops if not nest.stage.kind(var).is_in_registers]
+    for access in nest.operands:
+        is_large = access.tensor.nbytes > core().level2_bytes // 4
+        panels = [var for var in outer if access.stride(var)]
+        if access.tensor in nest.state.function.constants and is_large and panels and panels[-1] is not outer[-1]:
+            nest.schedule.prefetch(nest.handles[panels[-1]], access.tensor.name)

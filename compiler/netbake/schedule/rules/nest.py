@@ -1,0 +1,160 @@
+"""One block's loops, as a rule sees them: counters to reason with, in place of handles."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from netbake.schedule import storage
+from netbake.schedule.instruction import BlockHandle, LoopHandle
+from netbake.schedule.schedule import Schedule
+from netbake.te import dtypes, index
+from netbake.te.expr import Expr, Load, Lookup, Op, Var
+from netbake.te.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Access:
+    """A read or a write. If it `can_pack`, the tensor has no layout yet, and any costs the same."""
+
+    tensor: Tensor
+    indices: tuple[Expr, ...]
+    address: Expr
+    can_pack: bool
+
+    def moves_with(self, var: Var) -> bool:
+        return var in self.address.variables
+
+    def stride(self, var: Var) -> int | None:
+        return index.stride(self.address, var)
+
+    def bytes_over(self, loops: Iterable[Var]) -> int:
+        """About how much of the tensor these loops touch."""
+        count = math.prod(var.extent for var in loops if self.moves_with(var))
+        return min(count, self.tensor.size) * dtypes.size_of(self.tensor.dtype)
+
+
+class Nest:
+    def __init__(self, schedule: Schedule, name: str) -> None:
+        self.schedule, self.state = schedule, schedule.state
+        self.block: BlockHandle = schedule.get_block(name)
+        self.stage = schedule.stage(self.block)
+        self.handles: dict[Var, LoopHandle] = {}
+        self._adopt(schedule.get_loops(self.block))
+
+    @property
+    def site(self) -> LoopHandle:
+        """The loop of another block at which this one is computed."""
+        assert self.stage.site is not None
+        return Nest(self.schedule, self.stage.site.stage.name).handles[self.stage.site.var]
+
+    @property
+    def loops(self) -> list[Var]:
+        """Those that are still to be arranged."""
+        return [var for var in self.state.free_loops(self.stage) if var.extent > 1]
+
+    @property
+    def output_loops(self) -> list[Var]:
+        return [var for var in self.loops if var not in self.stage.reducing]
+
+    @property
+    def reduction_loops(self) -> list[Var]:
+        return [var for var in self.loops if var in self.stage.reducing]
+
+    @property
+    def operands(self) -> list[Access]:
+        """What each step of the reduction reads."""
+        term = self.stage.term
+        return [] if term is None else [self._access(load.tensor, load.indices) for load in term.loads]
+
+    @property
+    def sources(self) -> list[Access]:
+        """What is read once for each result."""
+        return [self._access(load.tensor, load.indices) for load in self.stage.result().loads]
+
+    @property
+    def destination(self) -> Access:
+        return self._access(self.stage.block.output, self.stage.position)
+
+    @property
+    def formulas(self) -> list[Expr]:
+        return [formula for formula in (self.stage.term, self.stage.result()) if formula is not None]
+
+    @property
+    def positions(self) -> list[Expr]:
+        """Indices that are used other than as addresses: tested, looked up or turned into numbers."""
+        nodes = [node for expr in (*self.formulas, *self.stage.guards) for node in expr.walk()]
+        users = [node for node in nodes if isinstance(node, Lookup) or (isinstance(node, Op) and node.dtype != "index")]
+        return [child for node in users for child in node.children if child.dtype == dtypes.INDEX]
+
+    @property
+    def element_bytes(self) -> int:
+        """Of the widest values, which decide how many lanes a register has."""
+        nodes = [node for expr in self.formulas for node in expr.walk() if node.dtype != dtypes.INDEX]
+        varying = [dtypes.size_of(node.dtype) for node in nodes if node.variables and not isinstance(node, Load)]
+        return max([*varying, dtypes.size_of(self.stage.block.output.dtype)])
+
+    def split_quotients(self) -> None:
+        """Splits loops until they leave the quotients and remainders of their indices."""
+        while point := index.split_point(self._subscripts(), self.loops):
+            self.split(*point)
+
+    def untangle(self) -> None:
+        """Makes each loop as long as it can be while its strides are constant."""
+        self.split_quotients()
+        while pair := next(filter(self._walk_as_one(), itertools.permutations(self.loops, 2)), None):
+            self.reorder([*pair, *(var for var in self.loops if var not in pair)])
+            self.fuse(pair)
+
+    def split(self, var: Var, factor: int) -> tuple[Var, Var]:
+        outer, inner = self._adopt(self.schedule.split(self.handles[var], [None, min(factor, var.extent)]))
+        return outer, inner
+
+    def fuse(self, loops: Sequence[Var]) -> Var:
+        if len(loops) == 1:
+            return loops[0]
+        return self._adopt([self.schedule.fuse(*(self.handles[var] for var in loops))])[0]
+
+    def reorder(self, order: Sequence[Var]) -> None:
+        """Puts these loops innermost, in this order."""
+        free = self.state.free_loops(self.stage)
+        arranged = [*(var for var in free if var not in order), *order]
+        if arranged != free:
+            self.schedule.reorder(*(self.handles[var] for var in arranged))
+
+    def unroll(self, *loops: Var) -> None:
+        for var in loops:
+            if var.extent > 1:
+                self.schedule.unroll(self.handles[var])
+
+    def vectorize(self, var: Var) -> None:
+        if var.extent > 1:
+            self.schedule.vectorize(self.handles[var])
+
+    def _adopt(self, handles: Sequence[LoopHandle]) -> list[Var]:
+        loops = [self.schedule.loop(handle).var for handle in handles]
+        self.handles.update(zip(loops, handles, strict=True))
+        return loops
+
+    def _access(self, tensor: Tensor, indices: tuple[Expr, ...]) -> Access:
+        is_unclaimed = tensor in self.state.function.constants and tensor not in self.state.packed_for
+        can_pack = is_unclaimed and storage.has_free_layout(self.state, tensor)
+        return Access(tensor, indices, storage.address_of(self.state, tensor, indices), can_pack)
+
+    def _subscripts(self) -> list[Expr]:
+        """Everything that should stay linear in the loops. A tensor is packed axis by axis, so each index counts."""
+        accesses = [*self.operands, *self.sources, self.destination]
+        return [*self.positions, *(at for a in accesses for at in (a.indices if a.can_pack else [a.address]))]
+
+    def _walk_as_one(self) -> Callable[[tuple[Var, ...]], bool]:
+        subscripts = self._subscripts()
+
+        def is_contiguous(pair: tuple[Var, ...]) -> bool:
+            outer, inner = pair
+            strides = [(index.stride(at, outer), index.stride(at, inner)) for at in subscripts]
+            is_alike = (outer in self.stage.reducing) == (inner in self.stage.reducing)
+            return is_alike and all(step is not None and jump == step * inner.extent for jump, step in strides)
+
+        return is_contiguous

@@ -1,0 +1,157 @@
+"""What a schedule knows: the loops of each block, where each block is computed, and how tensors are stored."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from netbake.errors import NetbakeError, suggest
+from netbake.te import index
+from netbake.te.expr import Expr, Load, Var
+from netbake.te.function import Function, unique_name
+from netbake.te.rewrite import replace, substitute, substituter
+from netbake.te.tensor import Block, Tensor, identity
+
+
+class LoopKind(enum.Enum):
+    SERIAL = "range"
+    UNROLLED = "unrolled"
+    VECTORIZED = "vectorized"
+    PARALLEL = "parallel"
+
+    @property
+    def is_in_registers(self) -> bool:
+        """Whether all the iterations exist side by side."""
+        return self in (LoopKind.UNROLLED, LoopKind.VECTORIZED)
+
+
+class Loop(NamedTuple):
+    stage: Stage
+    var: Var
+
+
+@dataclass(eq=False)
+class Stage:
+    """One block's loop nest. It computes the box of its output that starts at `origin` and has the size `extents`."""
+
+    block: Block
+    origin: tuple[Expr, ...] = ()
+    extents: tuple[int, ...] = ()
+    site: Loop | None = None  # the loop of another stage that this one runs inside
+    loops: list[Var] = field(default_factory=list)
+    reducing: set[Var] = field(default_factory=set)
+    kinds: dict[Var, LoopKind] = field(default_factory=dict)
+    values: dict[Var, Expr] = field(default_factory=dict)  # each axis of the block, in terms of loops
+    guards: list[Expr] = field(default_factory=list)  # what must hold for an iteration to exist
+    prefetches: list[tuple[Var, Tensor]] = field(default_factory=list)
+    is_untouched: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.block.output.name
+
+    @property
+    def position(self) -> tuple[Expr, ...]:
+        """The element that an iteration computes."""
+        return tuple(self.values.get(axis, axis) for axis in self.block.axes)
+
+    @property
+    def term(self) -> Expr | None:
+        """What an iteration adds to the reduction."""
+        return None if self.block.reduction is None else substitute(self.block.reduction.value, self.values)
+
+    def result(self, total: Expr | None = None) -> Expr:
+        """What is stored, given the `total` of the reduction."""
+        body, reduction = self.block.body, self.block.reduction
+        if reduction is None:
+            return substitute(body, self.values)
+        # A stand-in keeps the loops that `total` speaks of from being taken for axes of the same name.
+        stand_in = Load(Tensor("total", (), reduction.dtype), (), 1)
+        total = identity(reduction.combiner, reduction.dtype) if total is None else total
+        return replace(substitute(replace(body, reduction, stand_in), self.values), stand_in, total)
+
+    def reads(self, tensor: Tensor) -> list[tuple[Expr, ...]]:
+        """The indices at which an iteration may read `tensor`."""
+        in_loops = substituter(self.values)
+        return [tuple(map(in_loops, load.indices)) for load in self.block.body.loads if load.tensor is tensor]
+
+    def local(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        """Indices of the output, counted from the origin."""
+        return tuple(index.combine([(at, 1), (start, -1)]) for at, start in zip(indices, self.origin, strict=True))
+
+    def kind(self, var: Var) -> LoopKind:
+        return self.kinds.get(var, LoopKind.SERIAL)
+
+    def enclosing(self) -> Iterator[Loop]:
+        """The loops of other stages around this one, innermost first."""
+        if self.site is not None:
+            host, var = self.site
+            yield from (Loop(host, outer) for outer in host.loops[host.loops.index(var) :: -1])
+            yield from host.enclosing()
+
+    def redefine(self, values: Mapping[Var, Expr]) -> None:
+        """Spells old loops in terms of new ones."""
+        in_new_loops = substituter(values)
+        self.values = {axis: in_new_loops(value) for axis, value in self.values.items()}
+        self.guards = [in_new_loops(guard) for guard in self.guards]
+        self.is_untouched = False
+
+
+class State:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.stages: list[Stage] = []
+        self.packed_for: dict[Tensor, Stage] = {}  # tensors that are stored in the order of a stage's loops
+        self._loop_names = {block.step.name for block in function.blocks if block.step is not None}
+        for block in function.blocks:
+            self.add_stage(block, len(self.stages))
+
+    def add_stage(self, block: Block, position: int) -> Stage:
+        stage = Stage(block)
+        self.cover(stage, (index.ZERO,) * len(block.axes), block.output.shape)
+        self.stages.insert(position, stage)
+        return stage
+
+    def cover(self, stage: Stage, origin: tuple[Expr, ...], extents: tuple[int, ...]) -> None:
+        """Gives a stage one plain loop for each axis of a box, and one for each axis of its reduction."""
+        self._loop_names -= {var.name for var in stage.loops}
+        stage.origin, stage.extents = origin, extents
+        stage.loops, stage.reducing, stage.values, stage.guards = [], set(), {}, []
+        for axis, start, extent in zip(stage.block.axes, origin, extents, strict=True):
+            if axis is not stage.block.step:
+                stage.loops.append(self.new_loop(axis.name, extent))
+                value = stage.values[axis] = start + stage.loops[-1]
+                stage.guards += [value >= 0, value < axis.extent] if extent else []
+        self.add_reduction_loops(stage)
+
+    def add_reduction_loops(self, stage: Stage) -> None:
+        for axis in () if stage.block.reduction is None else stage.block.reduction.axes:
+            var = stage.values[axis] = self.new_loop(axis.name, axis.extent)
+            stage.loops.append(var)
+            stage.reducing.add(var)
+
+    def new_loop(self, name: str, extent: int) -> Var:
+        return index.counter(unique_name(name, self._loop_names), extent)
+
+    def stage_named(self, name: str) -> Stage:
+        stages = {stage.name: stage for stage in self.stages}
+        if name not in stages:
+            raise NetbakeError(f'there is no block "{name}"', hint=suggest(name, stages))
+        return stages[name]
+
+    def producer(self, tensor: Tensor) -> Stage | None:
+        return next((stage for stage in self.stages if stage.block.output is tensor), None)
+
+    def readers(self, tensor: Tensor) -> list[Stage]:
+        return [stage for stage in self.stages if tensor in stage.block.inputs]
+
+    def guests(self, host: Stage) -> list[Stage]:
+        """The stages that are computed at the loops of `host`."""
+        return [stage for stage in self.stages if stage.site is not None and stage.site.stage is host]
+
+    def free_loops(self, stage: Stage) -> list[Var]:
+        """The loops that may still change: those around another stage have fixed the box that it computes."""
+        sites = [stage.loops.index(guest.site.var) for guest in self.guests(stage) if guest.site is not None]
+        return stage.loops[max(sites, default=-1) + 1 :]

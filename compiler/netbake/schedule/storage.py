@@ -1,0 +1,94 @@
+"""Primitives that choose how tensors are stored and fetched."""
+
+from __future__ import annotations
+
+import itertools
+
+from netbake.errors import NetbakeError, suggest
+from netbake.schedule.state import Loop, LoopKind, Stage, State
+from netbake.te import index
+from netbake.te.expr import Expr, Var
+from netbake.te.function import unique_name
+from netbake.te.rewrite import redirect
+from netbake.te.tensor import Block, Tensor
+from netbake.te.view import View
+
+
+def pack(state: State, stage: Stage, name: str) -> Stage | None:
+    tensor = _input_named(stage, name)
+    if tensor in state.packed_for:
+        raise NetbakeError(f'"{name}" is already packed for "{state.packed_for[tensor].name}"')
+    if has_free_layout(state, tensor):
+        state.packed_for[tensor] = stage
+        return None
+    source = state.producer(tensor)
+    if stage.block.step is not None and source is not None and source.block.step is stage.block.step:
+        raise NetbakeError(f'"{name}" cannot be copied while its repeat is still writing it')
+    taken = {param.name for param in state.function.params} | {other.name for other in state.stages}
+    copy = Tensor(unique_name(f"{name}_packed", taken), tensor.shape, tensor.dtype)
+    axes = tuple(index.counter(f"i{axis}", extent) for axis, extent in enumerate(tensor.shape))
+    stage.block = stage.block.with_body(redirect(stage.block.body, {tensor: copy}))
+    state.packed_for[copy] = stage
+    is_in_turn = [other.block.step is not None and other.block.step is stage.block.step for other in state.stages]
+    position = is_in_turn.index(True) if any(is_in_turn) else state.stages.index(stage)
+    return state.add_stage(Block(copy, axes, tensor[axes]), position)
+
+
+def prefetch(loop: Loop, name: str) -> None:
+    if loop.stage.kind(loop.var) is LoopKind.VECTORIZED:
+        raise NetbakeError("a vectorised loop has no next iteration to prefetch for")
+    loop.stage.prefetches.append((loop.var, _input_named(loop.stage, name)))
+    loop.stage.is_untouched = False
+
+
+def has_free_layout(state: State, tensor: Tensor) -> bool:
+    """Whether nothing outside the function depends on how `tensor` is stored."""
+    function = state.function
+    return tensor not in function.views and (tensor in function.constants or tensor not in function.params)
+
+
+def view_of(state: State, tensor: Tensor) -> View:
+    """How the tensor is stored or, for one that is computed inside a loop, the box of it."""
+    if tensor in state.function.views:
+        return state.function.views[tensor]
+    source = state.producer(tensor)
+    shape = tensor.shape if source is None else source.extents
+    reader = state.packed_for.get(tensor)
+    if reader is None or not (reads := reader.reads(tensor)):
+        return View.dense(shape)
+    indices = reads[0] if source is None else source.local(reads[0])
+    digits = [digit for axis, at in enumerate(indices) for digit in _digits(reader, axis, at, shape[axis])]
+    return View.packed([digit for _, digit in sorted(digits, key=lambda item: item[0])])
+
+
+def address_of(state: State, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
+    source = state.producer(tensor)
+    return view_of(state, tensor).address(indices if source is None else source.local(indices))
+
+
+def _digits(reader: Stage, axis: int, at: Expr, extent: int) -> list[tuple[int, tuple[int, int, int]]]:
+    """Cuts an axis where the reader's loops do. Each digit comes with the depth of the last loop that moves it."""
+    terms, _ = index.parts(at)
+    depths = {var: depth for depth, var in enumerate(reader.loops)}
+    units = [1]
+    for term, factor in sorted(terms.items(), key=lambda item: item[1]):
+        if isinstance(term, Var) and units[-1] < factor < extent and factor % units[-1] == 0:
+            divides_exactly = index.mod(at, factor) is index.combine(
+                [(lower, step) for lower, step in terms.items() if step < factor]
+            )
+            if divides_exactly or reader.kind(term) is LoopKind.VECTORIZED:
+                units.append(factor)
+    digits = []
+    for unit, above in itertools.pairwise([*units, None]):
+        assert unit is not None
+        movers = [term for term, factor in terms.items() if unit <= abs(factor) and (not above or abs(factor) < above)]
+        depth = max((depths.get(var, -1) for term in movers for var in term.variables), default=-1)
+        digits.append((depth, (axis, unit, above // unit if above else -(-extent // unit))))
+    return digits[::-1]
+
+
+def _input_named(stage: Stage, name: str) -> Tensor:
+    inputs = {tensor.name: tensor for tensor in stage.block.inputs}
+    if name not in inputs:
+        raise NetbakeError(f'"{stage.name}" does not read "{name}"', hint=suggest(name, inputs))
+    return inputs[name]

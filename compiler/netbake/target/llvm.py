@@ -1,0 +1,80 @@
+"""What LLVM knows about a target."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import llvmlite.binding as binding
+
+from netbake.errors import NetbakeError
+from netbake.target.target import X86_LEVELS, Target
+
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
+
+# llvmlite cannot list a named CPU's features, so we look at the registers that a multiply-add is given.
+_PROBE = """
+define void @probe(ptr %p) "min-legal-vector-width"="512" {
+  %x = load <16 x float>, ptr %p
+  %y = call <16 x float> @llvm.fmuladd.v16f32(<16 x float> %x, <16 x float> %x, <16 x float> %x)
+  store <16 x float> %y, ptr %p
+  ret void
+}
+"""
+_EVIDENCE = {
+    "avx512": r"%zmm",
+    "avx2": r"vfmadd\w+ps\s.*%[yz]mm",
+    "avx": r"%[yz]mm",
+    "sse": r"mulps|vfmadd\w+ps",
+    "neon": r"fmla\S*\s+v\d+|fmla\.4s",
+}
+_FAMILIES = {"x86": r"x86_64|i\d86", "arm64": r"aarch64|arm64", "arm": r"(arm|thumb)(?!64)", "riscv": r"riscv"}
+
+
+def resolve(triple: str, cpu: str, features: tuple[str, ...]) -> tuple[str, str, tuple[str, ...]]:
+    """Fills in what is left to this machine."""
+    host = binding.get_process_triple()
+    if cpu == "native":
+        if triple and triple.partition("-")[0] != host.partition("-")[0]:
+            raise NetbakeError(f'-mcpu=native is this machine\'s CPU, which does not run "{triple}"')
+        cpu = binding.get_host_cpu_name()
+        features = (*sorted(binding.get_host_cpu_features().flatten().split(",")), *features)
+    if not triple:
+        triple = "x86_64-unknown-linux-gnu" if cpu in X86_LEVELS and not host.startswith("x86_64") else host
+    try:
+        binding.Target.from_triple(triple)
+    except RuntimeError:
+        raise NetbakeError(f'LLVM has no back end for "{triple}"') from None
+    return triple, cpu or ("x86-64" if triple.startswith("x86_64") else ""), tuple(filter(None, features))
+
+
+def is_hosted(target: Target) -> bool:
+    """Whether it has an operating system, and so may need position-independent code."""
+    return "none" not in target.triple.split("-") and not target.triple.endswith("-elf")
+
+
+@functools.cache
+def machine(target: Target) -> Any:
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu,
+        features=",".join(target.features),
+        opt=2,
+        reloc="pic" if is_hosted(target) and not target.architecture.startswith("wasm") else "static",
+        codemodel="small",
+        abiname=target.abi,
+    )
+
+
+@functools.cache
+def pointer_bits(target: Target) -> int:
+    size = re.search(r"(?:^|-)p0?:(\d+)", str(machine(target).target_data))
+    return int(size[1]) if size else 64
+
+
+@functools.cache
+def implied_keys(target: Target) -> tuple[str, ...]:
+    assembly = machine(target).emit_assembly(binding.parse_assembly(_PROBE))
+    units = [key for key, pattern in _EVIDENCE.items() if re.search(pattern, assembly)]
+    return (*units, *(key for key, pattern in _FAMILIES.items() if re.match(pattern, target.architecture)))

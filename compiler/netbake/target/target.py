@@ -1,0 +1,119 @@
+"""Targets: a back end, and the machine that it compiles for."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from dataclasses import dataclass
+from functools import cached_property
+
+from netbake.errors import NetbakeError, suggest
+
+KINDS = ("llvm", "c")
+X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
+PRESETS = {
+    "native": "llvm -mcpu=native",
+    **{level: f"llvm -mcpu={level}" for level in X86_LEVELS},
+    "aarch64": "llvm -mtriple=aarch64-unknown-linux-gnu",
+    "armhf": "llvm -mtriple=armv7a-unknown-linux-gnueabihf -mattr=+vfp3d16,-d32,-neon",
+    "riscv64": "llvm -mtriple=riscv64-unknown-linux-gnu -mattr=+m,+a,+f,+d,+c -mabi=lp64d",
+    "s390x": "llvm -mtriple=s390x-unknown-linux-gnu",
+    "cortex-m4": "llvm -mtriple=thumbv7em-unknown-none-eabihf -mcpu=cortex-m4",
+}
+_OPTIONS = ("-mtriple", "-mcpu", "-mattr", "-mabi", "-keys")
+_VENDORS = ("unknown", "pc", "apple", "ibm", "w64")
+
+
+class _Scopes(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Target] = []
+
+
+_scopes = _Scopes()
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Target:
+    """Made from a preset, or from a kind and options. `native` is resolved at once, so equal targets mean equal code."""
+
+    kind: str
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+    abi: str
+    own_keys: tuple[str, ...]
+
+    def __init__(self, text: str | Target) -> None:
+        kind, options = _parse(str(text))
+        triple, cpu = _with_vendor(options.get("-mtriple", "")), options.get("-mcpu", "")
+        features = _items(options.get("-mattr", ""))
+        if kind == "llvm":
+            from netbake.target import llvm
+
+            triple, cpu, features = llvm.resolve(triple, cpu, features)
+        values = (kind, triple, cpu, features, options.get("-mabi", ""), _items(options.get("-keys", "")))
+        for field, value in zip(dataclasses.fields(self), values, strict=True):
+            object.__setattr__(self, field.name, value)
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0]
+
+    @cached_property
+    def keys(self) -> tuple[str, ...]:
+        """What generic functions go by, most specific first."""
+        implied: tuple[str, ...] = ()
+        if self.kind == "llvm":
+            from netbake.target import llvm
+
+            implied = llvm.implied_keys(self)
+        return tuple(dict.fromkeys([*self.own_keys, *implied, self.kind, "cpu"]))
+
+    @staticmethod
+    def current() -> Target | None:
+        """The target of this thread's innermost `with` block."""
+        return _scopes.stack[-1] if _scopes.stack else None
+
+    def __enter__(self) -> Target:
+        _scopes.stack.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _scopes.stack.pop()
+
+    def __str__(self) -> str:
+        values = (self.triple, self.cpu, ",".join(self.features), self.abi, ",".join(self.own_keys))
+        return " ".join(
+            [self.kind, *(f"{name}={value}" for name, value in zip(_OPTIONS, values, strict=True) if value)]
+        )
+
+    def __repr__(self) -> str:
+        return f"Target({str(self)!r})"
+
+
+def _parse(text: str) -> tuple[str, dict[str, str]]:
+    first, *words = text.split() or [""]
+    kind, *preset = PRESETS.get(first, first).split() or [""]
+    if kind not in KINDS:
+        raise NetbakeError(f'unknown target "{kind}"', hint=suggest(kind, [*KINDS, *PRESETS]))
+    options = {}
+    for word in [*preset, *words]:
+        name, _, value = word.partition("=")
+        if name not in _OPTIONS:
+            raise NetbakeError(f'unknown target option "{name}"', hint=suggest(name, _OPTIONS))
+        if not value:
+            raise NetbakeError(f'the target option "{name}" needs a value, as in {name}=VALUE')
+        options[name] = value
+    return kind, options
+
+
+def _items(text: str) -> tuple[str, ...]:
+    return tuple(item for item in text.split(",") if item)
+
+
+def _with_vendor(triple: str) -> str:
+    """LLVM misreads a triple with no vendor, and then silently picks another calling convention."""
+    parts = triple.split("-")
+    if len(parts) in (2, 3) and parts[1] not in _VENDORS:
+        parts.insert(1, "unknown")
+    return "-".join(parts)
