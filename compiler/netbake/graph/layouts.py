@@ -1,0 +1,82 @@
+"""Chooses the innermost axis of each intermediate tensor. For convolutions, that makes channels last."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from netbake.graph.program import Piece, Program
+from netbake.te import Expr, Tensor
+from netbake.te.expr import Load
+from netbake.te.rewrite import rewrite
+from netbake.te.tensor import Block
+
+T = TypeVar("T")
+
+# Fewer channels than this would leave most of a vector empty.
+LEAST_CHANNELS = 8
+
+
+def choose_layouts(program: Program) -> None:
+    """The first block that writes a tensor decides. Axes are really permuted, so every tensor stays row-major."""
+    orders: dict[Tensor, Sequence[int]] = {}
+    permuted: dict[Tensor, Tensor] = {}
+
+    def order_of(tensor: Tensor) -> Sequence[int]:
+        return orders.get(program.root(tensor).whole, range(tensor.ndim))
+
+    def new(tensor: Tensor) -> Tensor:
+        if tensor not in permuted and program.root(tensor).whole in orders:
+            permuted[tensor] = Tensor(tensor.name, _permute(tensor.shape, order_of(tensor)), tensor.dtype)
+        return permuted.get(tensor, tensor)
+
+    def read(node: Expr) -> Expr | None:
+        return (
+            Load(new(node.tensor), _permute(node.indices, order_of(node.tensor)), 1) if isinstance(node, Load) else None
+        )
+
+    decided = set(program.outputs)
+    for block in program.running():
+        if (root := program.root(block.output).whole) not in decided:
+            decided.add(root)
+            reads = [_permute(load.indices, order_of(load.tensor)) for load in _by_size(program, block)]
+            if (axis := _weighted_axis(program, block)) is None and reads:
+                axis = _innermost_axis(block, reads[0])
+            if axis is not None and block.axes[axis] is not block.step:
+                orders[root] = [*(other for other in range(root.ndim) if other != axis), axis]
+
+    blocks = [
+        Block(new(b.output), _permute(b.axes, order_of(b.output)), rewrite(b.body, read), b.step)
+        for b in program.blocks.values()
+    ]
+    pieces = {new(t): Piece(new(whole), _permute(corner, order_of(t))) for t, (whole, corner) in program.pieces.items()}
+    program.nodes = {permuted.get(tensor, tensor): nodes for tensor, nodes in program.nodes.items()}
+    program.pieces = pieces
+    program.reset(blocks)
+
+
+def _permute(items: Sequence[T], order: Sequence[int]) -> tuple[T, ...]:
+    return tuple(items[axis] for axis in order)
+
+
+def _weighted_axis(program: Program, block: Block) -> int | None:
+    """Weights can be packed along any axis, so vectors along an axis of theirs need no shuffling."""
+    for factor in block.product or ():
+        if factor.loads and all(load.tensor in program.constants for load in factor.loads):
+            axes = [n for n, var in enumerate(block.axes) if var in factor.variables and var.extent >= LEAST_CHANNELS]
+            return axes[-1] if axes else None
+    return None
+
+
+def _by_size(program: Program, block: Block) -> list[Load]:
+    loads = [load for load in block.body.loads if load.tensor not in program.constants]
+    # In a product of two activations, the vectors come from the second.
+    return sorted(loads, key=lambda load: -load.tensor.size) if block.product is None else []
+
+
+def _innermost_axis(block: Block, indices: Sequence[Expr]) -> int | None:
+    """The axis of the block that runs along the innermost axis of what it reads."""
+    for at in reversed(indices):
+        if at.variables:
+            return next((n for n in reversed(range(len(block.axes))) if block.axes[n] in at.variables), None)
+    return None

@@ -1,0 +1,35 @@
+"""From a graph to its kernels."""
+
+from __future__ import annotations
+
+from netbake.graph.batch_norm import fold_batch_norm
+from netbake.graph.constants import fold_constants
+from netbake.graph.fusion import fuse_epilogues, inline_leftovers, inline_maps, inline_views
+from netbake.graph.ir import Graph
+from netbake.graph.kernels import Kernels, cut_kernels
+from netbake.graph.layouts import choose_layouts
+from netbake.graph.pieces import drop_copies, split_concatenations
+from netbake.graph.program import drop_unused, expand
+
+GRAPH_PASSES = (
+    drop_unused,
+    fold_constants,
+    inline_views,
+    drop_unused,  # a slice may have been the only reader of part of a concatenation
+    split_concatenations,
+    fuse_epilogues,  # before inline_maps, so that each contraction keeps the scale that follows it
+    inline_maps,
+    fuse_epilogues,
+    fold_batch_norm,
+    inline_leftovers,
+    drop_copies,
+    drop_unused,
+    choose_layouts,  # last, since fusion has removed most of the tensors
+)
+
+
+def optimize(graph: Graph, *, for_size: bool = False) -> Kernels:
+    program = expand(graph, for_size=for_size)
+    for run in GRAPH_PASSES:
+        run(program)
+    return cut_kernels(program, graph)
