@@ -1,0 +1,1 @@
+"""Back ends: they spell kernels, parameters and a model's entry as object code."""

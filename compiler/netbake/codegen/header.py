@@ -1,0 +1,82 @@
+"""Writes a model's C header, which is also its manual."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from netbake.codegen.entry import arena_bytes
+from netbake.codegen.names import c_names
+from netbake.graph.plan import Plan
+from netbake.te import Tensor, dtypes
+
+C_TYPES = {
+    "bool": "bool",
+    **{dtype: f"{dtype}_t" for dtype in dtypes.INTEGERS},
+    **dict.fromkeys(dtypes.HALVES, "uint16_t"),
+    "float32": "float",
+    "float64": "double",
+}
+
+_TEMPLATE = """\
+/* The model "{name}". Written by netbake: do not edit. */
+#ifndef {NAME}_NETBAKE_H
+#define {NAME}_NETBAKE_H
+
+#include "netbake.h"
+
+#define {NAME}_ARENA_BYTES {arena} /* working memory for one call, at any alignment */
+#define {NAME}_STATE_BYTES {state} /* kept from one call to the next */
+#define {NAME}_PARAMS_BYTES {params} /* read-only */
+
+{inputs}
+
+{outputs}
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+extern const netbake_model {name}_model;
+
+/* Runs the model. Tensors are dense and row-major, and must not overlap. */
+netbake_status {name}_run(const netbake_context *context, const {name}_inputs *inputs, const {name}_outputs *outputs);
+
+/* Clears the state, as it must be before the first call of a stream. */
+netbake_status {name}_reset(const netbake_context *context);
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+def write_header(plan: Plan) -> str:
+    return _TEMPLATE.format(
+        name=plan.name,
+        NAME=plan.name.upper(),
+        arena=arena_bytes(plan),
+        state=plan.memory.state_bytes,
+        params=plan.params_bytes,
+        inputs=_tensors(plan.name, "input", plan.inputs),
+        outputs=_tensors(plan.name, "output", plan.outputs),
+    )
+
+
+def _tensors(model: str, role: str, tensors: Sequence[Tensor]) -> str:
+    macros, members = [], []
+    for tensor, identifier in zip(tensors, c_names(tensor.name for tensor in tensors), strict=True):
+        prefix = f"{model}_{role}_{identifier}".upper()
+        macros.append(f"#define {prefix}_SIZE {tensor.size}")
+        macros += [f"#define {prefix}_DIM{axis} {extent}" for axis, extent in enumerate(tensor.shape)]
+        pointee = f"const {C_TYPES[tensor.dtype]}" if role == "input" else C_TYPES[tensor.dtype]
+        members.append(f"  {pointee} *{identifier}; /* {_comment(tensor.name)}: {tensor.dtype}{list(tensor.shape)} */")
+    members = members or ["  const void *unused; /* C has no empty structs */"]
+    return "\n".join([*macros, "", f"typedef struct {model}_{role}s {{", *members, f"}} {model}_{role}s;"])
+
+
+def _comment(text: str) -> str:
+    """Quotes text so that it can neither end a comment nor form a trigraph."""
+    return json.dumps(text).replace("*", "\\u002a").replace("??", "?\\u003f")

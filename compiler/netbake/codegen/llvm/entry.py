@@ -1,0 +1,90 @@
+"""Spells a model's entry in LLVM IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netbake.codegen.abi import Status
+from netbake.codegen.entry import Code, Field, Record, Symbol, body_symbol, describe_model, params_symbol
+from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted
+from netbake.graph.memory import Address
+from netbake.graph.plan import Plan
+from netbake.target import Target
+from netbake.target.target import X86_LEVELS
+
+_BODY_PARAMS = "ptr %frame, ptr %arena, ptr %params, ptr %inputs, ptr %outputs"
+
+
+def spell_entry(plan: Plan, target: Target) -> str:
+    """`target` is the one that every machine that may call the model can run."""
+    module = ModuleText(target)
+    _body(module, plan)
+    symbol = params_symbol(plan.name)
+    module.declare(symbol, f"@{symbol} = external hidden constant i8")
+    module.definitions.append(f"@{plan.name}_model = hidden constant {_data(module, describe_model(plan))}")
+    # The structs of inputs and outputs are laid out as the arrays that netbake_run takes.
+    _forward(module, plan.name, "run", ["context", "inputs", "outputs"])
+    _forward(module, plan.name, "reset", ["context"])
+    return str(module)
+
+
+def _body(module: ModuleText, plan: Plan) -> None:
+    code = FunctionText(module)
+    if len(plan.variants) == 1:
+        _calls(code, plan, plan.variants[0].symbols)
+    else:
+        level = code.call("i32", "netbake_x86_level", [])
+        for variant in plan.variants:
+            chosen, other = code.fresh("level"), code.fresh("lower")
+            is_enough = code.let("i1", f"icmp sgt {level}, {X86_LEVELS.index(variant.target.cpu)}")
+            code.do(f"br {is_enough}, label %{chosen}, label %{other}")
+            code.begin(chosen)
+            _calls(code, plan, variant.symbols)
+            code.begin(other)
+        code.do(f"ret i32 {Status.CPU}")
+    code.define(f"internal i32 @{body_symbol(plan.name)}({_BODY_PARAMS})")
+
+
+def _calls(code: FunctionText, plan: Plan, symbols: Sequence[str]) -> None:
+    for call, symbol in zip(plan.memory.calls, symbols, strict=True):
+        pointers = [_pointer(code, address) for address in (call.scratch, *call.arguments)]
+        status = code.call("i32", symbol, [Value("ptr", "%frame"), *pointers])
+        failed, passed = code.fresh("failed"), code.fresh("passed")
+        code.do(f"br {code.let('i1', f'icmp ne {status}, {Status.OK}')}, label %{failed}, label %{passed}")
+        code.begin(failed)
+        code.do(f"ret {status}")
+        code.begin(passed)
+    code.do(f"ret i32 {Status.OK}")
+
+
+def _pointer(code: FunctionText, address: Address) -> Value:
+    base = Value("ptr", f"%{address.space}")
+    if address.space in ("inputs", "outputs"):
+        base = code.let("ptr", f"load ptr, {code.offset(base, 'ptr', code.module.size(address.number))}")
+    return code.offset(base, "i8", code.module.size(address.offset))
+
+
+def _forward(module: ModuleText, model: str, verb: str, params: Sequence[str]) -> None:
+    code, values = FunctionText(module), [Value("ptr", f"%{param}") for param in params]
+    code.do(f"ret {code.call('i32', f'netbake_{verb}', [Value('ptr', f'@{model}_model'), *values])}")
+    code.define(f"hidden i32 @{model}_{verb}({', '.join(map(str, values))})")
+
+
+def _data(module: ModuleText, field: Field) -> Value:
+    match field:
+        case int():
+            return module.size(field)
+        case Code(value):
+            return Value("i32", str(value))
+        case Symbol(name):
+            return Value("ptr", f"@{name}")
+        case str():
+            text = field.encode() + b"\0"
+            return module.constant(Value(f"[{len(text)} x i8]", f"c{quoted(text)}"))
+        case Record(_, fields):
+            values = [_data(module, member) for member in fields]
+            return Value(f"{{{', '.join(value.type for value in values)}}}", f"{{{', '.join(map(str, values))}}}")
+    values = [_data(module, element) for element in field]
+    if not values:
+        return Value("ptr", "null")
+    return module.constant(Value(f"[{len(values)} x {values[0].type}]", f"[{', '.join(map(str, values))}]"))

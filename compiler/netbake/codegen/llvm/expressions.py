@@ -1,0 +1,216 @@
+"""Spells expressions as LLVM instructions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from netbake.codegen.abi import Status
+from netbake.codegen.llvm.text import FunctionText, Value, vector_of
+from netbake.te import dtypes, index, semantics
+from netbake.te.dtypes import FLOATS, INDEX, SIGNED
+from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op
+from netbake.te.tensor import Tensor
+
+# For floats, signed integers and the rest.
+_BINARY = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("frem", "srem", "urem"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "ashr", "lshr"),
+    "floordiv": ("", "udiv", ""),
+    "mod": ("", "urem", ""),
+    **{name: ("", name, name) for name in ("and", "or", "xor")},
+}
+_COMPARISONS = {
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+}
+_INTRINSICS = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint", "abs": "fabs", "fma": "fmuladd"}
+
+
+def _family(dtype: str) -> int:
+    return 0 if dtype in FLOATS else 1 if dtype in SIGNED or dtype == INDEX else 2
+
+
+class Expressions:
+    def __init__(self, code: FunctionText, status: Value) -> None:
+        self.code, self.module, self.status = code, code.module, status
+        self.named: dict[Tensor | Expr, Value] = {}  # pointers, counters and scalar arguments
+        self._positions: dict[object, Value] = {}  # what counters alone decide
+        self._data: dict[Expr, Value] = {}
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is computed in a branch or a loop is not there after it."""
+        saved = dict(self.named), dict(self._positions), dict(self._data)
+        yield
+        self.named, self._positions, self._data = saved
+
+    def forget_data(self) -> None:
+        self._data = {}
+
+    def value(self, expr: Expr, lanes: int = 1) -> Value:
+        """The value of `expr`, broadcast to `lanes` if it is a scalar."""
+        if expr in self.named:
+            result = self.named[expr]
+        elif isinstance(expr, Const):
+            result = self.module.number(expr.value, expr.dtype)
+            return Value(vector_of(result.type, lanes), f"splat ({result})") if lanes > 1 else result
+        elif (known := (self._data if expr.reads_data else self._positions).get(expr)) is not None:
+            result = known
+        else:
+            result = self._compute(expr)
+            (self._data if expr.reads_data else self._positions)[expr] = result  # type: ignore[index]
+        return self._broadcast(result, lanes) if expr.lanes < lanes else result
+
+    def pointer(self, tensor: Tensor, address: Expr) -> Value:
+        """The elements of a tile differ by constants, so they share the rest of their address."""
+        element, (terms, offset) = self.module.type_of(tensor.dtype, in_memory=True), index.parts(address)
+        key = (tensor, *terms.items())
+        start = self._positions.get(key)
+        if start is None:
+            start = self.code.offset(self.named[tensor], element, self.value(index.combine(terms.items())))
+            if not address.reads_data:
+                self._positions[key] = start
+        return self.code.offset(start, element, self.module.size(offset))
+
+    def lane(self, vector: Value, number: int) -> Value:
+        return self.code.let(vector.type.split(" x ")[1][:-1], f"extractelement {vector}, i32 {number}")
+
+    def _compute(self, expr: Expr) -> Value:
+        match expr:
+            case Affine(terms, offset):
+                total = self.module.size(offset)
+                for term, factor in terms:
+                    part = self.value(term)
+                    part = part if factor == 1 else self.code.let(part.type, f"mul nsw {part}, {factor}")
+                    total = part if total.name == "0" else self.code.let(part.type, f"add nsw {part}, {total.name}")
+                return total
+            case Load(tensor, (address,), width):
+                return self._load(self.pointer(tensor, address), tensor.dtype, width)
+            case Lookup(_, dtype, position):
+                element = self.module.type_of(dtype, in_memory=True)
+                entries = ", ".join(str(self.module.number(x, dtype, in_memory=True)) for x in expr.table.tolist())
+                table = self.module.constant(Value(f"[{len(expr.table)} x {element}]", f"[{entries}]"))
+                return self._load(self.code.offset(table, element, self.value(position)), dtype, 1)
+            case Op("stack", args):
+                return self._stack([self.value(arg) for arg in args])
+            case Op("guard", (condition, chosen, otherwise)):
+                return self._branch(condition, chosen, otherwise, expr.lanes)
+            case Op("select", (condition, chosen, otherwise)):
+                return self._select(self.value(condition), *(self.value(x, expr.lanes) for x in (chosen, otherwise)))
+            case Op("check" | "clamp" as policy, (position, Const(extent))):
+                return self._data_index(policy, self.value(position), extent)
+            case Op():
+                return self._primitive(expr, [self.value(arg, expr.lanes) for arg in expr.args])
+        raise AssertionError(expr)
+
+    def _primitive(self, op: Op, args: Sequence[Value]) -> Value:
+        let, x, source = self.code.let, args[0], op.args[0].dtype
+        result_type, family = vector_of(self.module.type_of(op.dtype), op.lanes), _family(source)
+        flag_type = vector_of("i1", op.lanes)
+        match op.name:
+            case name if name in _BINARY:
+                return let(result_type, f"{_BINARY[name][family]} {x}, {args[1].name}")
+            case name if name in _COMPARISONS:
+                return let(flag_type, f"{_COMPARISONS[name][family]} {x}, {args[1].name}")
+            case "nonnegative":
+                return let(flag_type, f"icmp sge {x}, 0")
+            case "min" | "max":
+                low, high = args if op.name == "max" else args[::-1]
+                return self._select(let(flag_type, f"{_COMPARISONS['lt'][family]} {low}, {high.name}"), args[1], x)
+            case "neg":
+                return let(result_type, f"fneg {x}" if source in FLOATS else f"sub {x.type} zeroinitializer, {x.name}")
+            case "not":
+                ones = f"{self.module.type_of(op.dtype)} -1"
+                return let(result_type, f"xor {x}, {f'splat ({ones})' if op.lanes > 1 else -1}")
+            case "abs" if source not in FLOATS:
+                return self._intrinsic("abs", op, [x, Value("i1", "false")]) if source in SIGNED else x
+            case name if name in _INTRINSICS:
+                return self._intrinsic(_INTRINSICS[name], op, args)
+            case name if name in semantics.LIBM:
+                return self._libm(name + ("f" if source == "float32" else ""), op, args)
+            case "bitcast":
+                return let(result_type, f"bitcast {x} to {result_type}")
+            case "cast":
+                return self._cast(x, source, op.dtype, result_type)
+        raise AssertionError(op)
+
+    def _cast(self, x: Value, source: str, dtype: str, result_type: str) -> Value:
+        if x.type == result_type:
+            return x
+        if source in FLOATS:
+            to_float = "fpext" if dtype == "float64" else "fptrunc"
+            converted = self.code.let(
+                result_type, f"{(to_float, 'fptosi', 'fptoui')[_family(dtype)]} {x} to {result_type}"
+            )
+            # Out of range, the result is any value, but never one that lets LLVM drop a later check.
+            return self.code.let(result_type, f"freeze {converted}")
+        if dtype in FLOATS:
+            instruction = "sitofp" if _family(source) == 1 else "uitofp"
+        elif int(self.module.type_of(dtype)[1:]) < int(self.module.type_of(source)[1:]):
+            instruction = "trunc"
+        else:
+            instruction = "sext" if _family(source) == 1 else "zext"
+        return self.code.let(result_type, f"{instruction} {x} to {result_type}")
+
+    def _intrinsic(self, name: str, op: Op, args: Sequence[Value]) -> Value:
+        element = f"{'f' if op.dtype in FLOATS else 'i'}{8 * dtypes.size_of(op.dtype)}"
+        symbol = f"llvm.{name}.{f'v{op.lanes}' if op.lanes > 1 else ''}{element}"
+        return self.code.call(args[0].type, symbol, args, "nsz " if op.name == "fma" else "")
+
+    def _libm(self, symbol: str, op: Op, args: Sequence[Value]) -> Value:
+        element = self.module.type_of(op.dtype)
+        if op.lanes == 1:
+            return self.code.call(element, symbol, args)
+        return self._stack([self.code.call(element, symbol, [self.lane(x, n) for x in args]) for n in range(op.lanes)])
+
+    def _load(self, pointer: Value, dtype: str, width: int) -> Value:
+        stored = vector_of(self.module.type_of(dtype, in_memory=True), width)
+        value = self.code.let(
+            stored, f"load {stored}, {pointer}, align {dtypes.size_of(dtype) if dtype != INDEX else 4}"
+        )
+        return self.code.let(vector_of("i1", width), f"icmp ne {value}, zeroinitializer") if dtype == "bool" else value
+
+    def _select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
+        return self.code.let(chosen.type, f"select {condition}, {chosen}, {otherwise}")
+
+    def _branch(self, condition: Expr, chosen: Expr, otherwise: Expr, lanes: int) -> Value:
+        labels, done = [self.code.fresh("inside"), self.code.fresh("outside")], self.code.fresh("done")
+        self.code.do(f"br {self.value(condition)}, label %{labels[0]}, label %{labels[1]}")
+        arrivals = []
+        for label, side in zip(labels, (chosen, otherwise), strict=True):
+            self.code.begin(label)
+            with self.scope():
+                value = self.value(side, lanes)
+            arrivals.append(f"[{value.name}, %{self.code.block}]")
+            self.code.do(f"br label %{done}")
+        self.code.begin(done)
+        return self.code.let(value.type, f"phi {value.type} {', '.join(arrivals)}")
+
+    def _data_index(self, policy: str, position: Value, extent: int) -> Value:
+        """A failed check reads element 0 and carries on: the kernel reports it when it returns."""
+        let, zero = self.code.let, Value("i64", "0")
+        fits, instead = let("i1", f"icmp ult {position}, {extent}"), zero
+        if policy == "check":
+            status = self._select(fits, let("i32", f"load i32, {self.status}"), Value("i32", str(Status.INDEX)))
+            self.code.do(f"store {status}, {self.status}")
+        else:
+            instead = self._select(let("i1", f"icmp slt {position}, 0"), zero, Value("i64", str(extent - 1)))
+        return self._cast(self._select(fits, position, instead), "int64", INDEX, self.module.size_type)
+
+    def _broadcast(self, scalar: Value, lanes: int) -> Value:
+        wide = vector_of(scalar.type, lanes)
+        first = self.code.let(wide, f"insertelement {wide} poison, {scalar}, i32 0")
+        return self.code.let(wide, f"shufflevector {first}, {wide} poison, <{lanes} x i32> zeroinitializer")
+
+    def _stack(self, scalars: Sequence[Value]) -> Value:
+        vector = Value(vector_of(scalars[0].type, len(scalars)), "poison")
+        for number, scalar in enumerate(scalars):
+            vector = self.code.let(vector.type, f"insertelement {vector}, {scalar}, i32 {number}")
+        return vector

@@ -1,0 +1,141 @@
+"""Spells the loop IR as LLVM functions."""
+
+from __future__ import annotations
+
+from netbake.codegen.abi import Status
+from netbake.codegen.llvm.expressions import Expressions
+from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted, vector_of
+from netbake.lowering.ir import THREAD, Allocate, Body, For, If, Let, LoopFunction, Module, Prefetch, Store
+from netbake.schedule.state import LoopKind
+from netbake.target import Target
+from netbake.te import dtypes
+from netbake.te.expr import Expr, Op, Scalar, Var
+from netbake.te.tensor import Tensor
+
+_FRAME, _SCRATCH = Value("ptr", "%frame"), Value("ptr", "%scratch")
+
+
+def spell_module(module: Module, target: Target) -> str:
+    text = ModuleText(target)
+    for function in module.functions:
+        kernel = _Kernel(text, function)
+        params = [kernel.parameter(param, number) for number, param in enumerate(function.params)]
+        kernel.define(f"hidden i32 @{quoted(function.name)}", params, function.body)
+    return str(text)
+
+
+class _Kernel:
+    def __init__(self, module: ModuleText, function: LoopFunction) -> None:
+        self.module, self.function = module, function
+        self.code = FunctionText(module)
+        self.status = self.code.local("i32")
+        self.exprs = Expressions(self.code, self.status)
+        self.code.do(f"store i32 {Status.OK}, {self.status}")
+
+    def parameter(self, param: Tensor | Expr, number: int) -> str:
+        assert isinstance(param, Tensor | Scalar | Var)
+        name = "%" + quoted(f"{param.name}.{number}")
+        if isinstance(param, Tensor):
+            self.exprs.named[param] = Value("ptr", name)
+            return f"ptr noalias {name}"
+        value = self.exprs.named[param] = Value(self.module.type_of(param.dtype), name)
+        return str(value)
+
+    def define(self, head: str, params: list[str], body: Body) -> None:
+        self.statements(body)
+        self.code.do(f"ret {self.code.let('i32', f'load i32, {self.status}')}")
+        self.code.define(f"{head}({', '.join([str(_FRAME), f'ptr noalias {_SCRATCH.name}', *params])})")
+
+    def statements(self, body: Body) -> None:
+        for statement in body:
+            match statement:
+                case Store():
+                    self.store(statement)
+                case Prefetch(tensor, address):
+                    to_read_from_level2 = [Value("i32", "0"), Value("i32", "2"), Value("i32", "1")]
+                    self.code.call(
+                        "void", "llvm.prefetch.p0", [self.exprs.pointer(tensor, address), *to_read_from_level2]
+                    )
+                case For(_, LoopKind.PARALLEL):
+                    self.parallel(statement)
+                case _:
+                    with self.exprs.scope():
+                        self.compound(statement)
+            self.exprs.forget_data()
+
+    def compound(self, statement: For | If | Let | Allocate) -> None:
+        code, exprs = self.code, self.exprs
+        match statement:
+            case For(var, _, body):
+                head, done, before = code.fresh("loop"), code.fresh("done"), code.block
+                following = f"%{head}.next"
+                latch, size = f"{head}.latch", self.module.size_type
+                code.do(f"br label %{head}")
+                code.begin(head)
+                counter = exprs.named[var] = code.let(size, f"phi {size} [0, %{before}], [{following}, %{latch}]")
+                self.statements(body)
+                code.do(f"br label %{latch}")
+                code.begin(latch)
+                code.do(f"{following} = add nuw nsw {counter}, 1")
+                code.do(
+                    f"br {code.let('i1', f'icmp ult {size} {following}, {var.extent}')}, label %{head}, label %{done}"
+                )
+                code.begin(done)
+            case If(condition, body):
+                then, done = code.fresh("then"), code.fresh("done")
+                code.do(f"br {exprs.value(condition)}, label %{then}, label %{done}")
+                code.begin(then)
+                self.statements(body)
+                code.do(f"br label %{done}")
+                code.begin(done)
+            case Let(var, value, body):
+                exprs.named[var] = exprs.value(value)
+                self.statements(body)
+            case Allocate(tensor, None, body):
+                element = self.module.type_of(tensor.dtype, in_memory=True)
+                memory = exprs.named[tensor] = code.local(element, self.function.views[tensor].span, 16)
+                # The copies that peeling makes can then share their stack.
+                code.call("void", "llvm.lifetime.start.p0", [memory])
+                self.statements(body)
+                code.call("void", "llvm.lifetime.end.p0", [memory])
+            case Allocate(tensor, Expr() as offset, body):
+                exprs.named[tensor] = code.offset(_SCRATCH, "i8", exprs.value(offset))
+                self.statements(body)
+
+    def store(self, store: Store) -> None:
+        (address,), dtype = store.indices, store.tensor.dtype
+        value = self.exprs.value(store.value, store.width)
+        if dtype == "bool":
+            value = self.code.let(vector_of("i8", store.width), f"zext {value} to {vector_of('i8', store.width)}")
+        writes = [(value, address)]
+        if isinstance(address, Op) and address.name == "stack":
+            writes = [(self.exprs.lane(value, number), place) for number, place in enumerate(address.args)]
+        for part, place in writes:
+            self.code.do(f"store {part}, {self.exprs.pointer(store.tensor, place)}, align {dtypes.size_of(dtype)}")
+
+    def parallel(self, loop: For) -> None:
+        """The body becomes a function of its own, and the runtime calls it through a task that unpacks its arguments."""
+        name = f"{self.function.name}.part{len(self.module.definitions)}"
+        part_symbol, task_symbol = f"@{quoted(name)}", f"@{quoted(name + '.task')}"
+        captured = list(self.exprs.named.items())
+        part = _Kernel(self.module, self.function)
+        keys: list[Tensor | Expr] = [*(key for key, _ in captured), loop.var, THREAD]
+        part.define(f"internal i32 {part_symbol}", [part.parameter(key, n) for n, key in enumerate(keys)], loop.body)
+
+        values = [_FRAME, _SCRATCH, *(value for _, value in captured)]
+        closure = self.code.local("i64", len(values))
+        task, size = FunctionText(self.module), self.module.size_type
+        unpacked = []
+        for slot, value in enumerate(values):
+            self.code.do(f"store {value}, {self.code.offset(closure, 'i64', self.module.size(slot))}")
+            source = task.offset(Value("ptr", "%closure"), "i64", self.module.size(slot))
+            unpacked.append(task.let(value.type, f"load {value.type}, {source}"))
+        arguments = ", ".join([*map(str, unpacked), f"{size} %index", f"{size} %thread"])
+        # Inlining would lose what "noalias" says of the arguments.
+        task.do(f"ret {task.let('i32', f'call i32 {part_symbol}({arguments}) noinline')}")
+        task.define(f"internal i32 {task_symbol}(ptr %closure, {size} %index, {size} %thread)")
+
+        count, function = self.module.size(loop.var.extent), Value("ptr", task_symbol)
+        result = self.code.call("i32", "netbake_parallel", [_FRAME, count, function, closure])
+        failed, so_far = self.code.let("i1", f"icmp ne {result}, 0"), self.code.let("i32", f"load i32, {self.status}")
+        self.code.do(f"store {self.code.let('i32', f'select {failed}, {result}, {so_far}')}, {self.status}")

@@ -1,0 +1,1 @@
+"""Runs compiled code from Python. It is linked and loaded as an application would, so the numbers are the same."""

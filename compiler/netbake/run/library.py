@@ -1,0 +1,108 @@
+"""Links objects with the C runtime, and loads them into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import shlex
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netbake.codegen.abi import ALIGNMENT
+from netbake.errors import NetbakeError
+from netbake.runtime_files import runtime_folder, runtime_sources
+from netbake.target import Target, llvm
+from netbake.te.dtypes import Array
+
+
+class Context(ctypes.Structure):
+    """netbake_context."""
+
+    _fields_ = (
+        ("arena", ctypes.c_void_p),
+        ("arena_bytes", ctypes.c_size_t),
+        ("pool", ctypes.c_void_p),
+        ("state", ctypes.c_void_p),
+        ("state_bytes", ctypes.c_size_t),
+        ("params", ctypes.c_void_p),
+        ("params_bytes", ctypes.c_size_t),
+    )
+
+
+class Pool:
+    """Threads that last as long as this object."""
+
+    def __init__(self, threads: int) -> None:
+        self.address = runtime().netbake_pool_create(threads) if threads > 1 else None
+        weakref.finalize(self, runtime().netbake_pool_destroy, self.address)
+
+
+@functools.cache
+def _workshop() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="netbake-")
+
+
+@functools.cache
+def runtime() -> Any:
+    """One copy serves every model in the process."""
+    path = Path(_workshop().name, "libnetbake.so")
+    _link(path, ["-O2", "-DNETBAKE_EXPORT", "-I", runtime_folder() / "include", *runtime_sources(), "-pthread"])
+    library = ctypes.CDLL(str(path))
+    library.netbake_status_text.restype = ctypes.c_char_p
+    library.netbake_pool_create.argtypes, library.netbake_pool_create.restype = [ctypes.c_size_t], ctypes.c_void_p
+    library.netbake_pool_destroy.argtypes, library.netbake_pool_destroy.restype = [ctypes.c_void_p], None
+    return library
+
+
+def load(objects: Sequence[Path], symbols: Sequence[str], owner: object) -> list[int]:
+    """The addresses of hidden `symbols`, which stay good for as long as `owner` lives."""
+    with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
+        table, listing, path = (Path(folder, name) for name in ("table.c", "objects.txt", "model.so"))
+        declarations = "".join(f"extern const char {symbol}[];\n" for symbol in symbols)
+        table.write_text(f"{declarations}const void *const netbake_table[] = {{{', '.join(symbols)}}};\n")
+        listing.write_text("\n".join(shlex.quote(str(file)) for file in objects))
+        _link(path, ["-w", table, f"@{listing}", runtime()._name, "-lm"])
+        library = ctypes.CDLL(str(path))
+    weakref.finalize(owner, _unload, library._handle).atexit = False
+    return list((ctypes.c_void_p * len(symbols)).in_dll(library, "netbake_table"))
+
+
+def check_runs_here(target: Target) -> None:
+    """Code for another machine would not link, or would end the process with an illegal instruction."""
+    host = Target("native")
+    units = set(llvm.implied_keys(target))
+    if target.architecture != host.architecture or not units <= set(host.keys):
+        raise NetbakeError(f'this machine cannot run code for "{target}"', hint='Use target="native".')
+
+
+def check_status(status: int) -> None:
+    if status:
+        raise NetbakeError(runtime().netbake_status_text(status).decode())
+
+
+def aligned_bytes(size: int) -> Array:
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size]
+
+
+def _link(output: Path, arguments: Sequence[str | Path]) -> None:
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    try:
+        command = [*compiler, "-shared", "-fPIC", "-o", str(output), *map(str, arguments)]
+        subprocess.run(command, check=True, capture_output=True, text=True)
+    except FileNotFoundError:
+        hint = "Running a model from Python needs a C compiler: install one, or name it in CC."
+        raise NetbakeError(f'the C compiler "{compiler[0]}" was not found', hint=hint) from None
+    except subprocess.CalledProcessError as error:
+        raise NetbakeError(f'"{compiler[0]}" failed to link the model', hint=error.stderr) from None
+
+
+def _unload(handle: int) -> None:
+    ctypes.CDLL(None).dlclose(ctypes.c_void_p(handle))

@@ -1,0 +1,127 @@
+"""`netbake.compile`, and the model that it gives."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import json
+import os
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netbake.codegen.names import c_names
+from netbake.errors import NetbakeError, suggest
+from netbake.graph.builder import ImportedModel
+from netbake.run import library
+from netbake.steps.files import write_json
+from netbake.steps.pipeline import Options, Products, compile_graph, compile_source
+from netbake.steps.weights import write_weights
+from netbake.target import Target
+from netbake.te import dtypes
+from netbake.te.dtypes import Array
+
+
+class Model:
+    """A compiled model with its arena and its state. `report` is what the rules write to NAME.netbake.json."""
+
+    def __init__(self, products: Products) -> None:
+        self.report: dict[str, Any] = json.loads(products.report.read_bytes())
+        library.check_runs_here(Target(self.report["targets"][-1]))
+        [self._descriptor] = library.load(products.objects, [f"{self.report['name']}_model"], owner=self)
+        # Copying through buffers of our own is quicker, for small tensors, than asking NumPy for an address.
+        self._inputs, self._outputs = _buffers(self.report["inputs"]), _buffers(self.report["outputs"])
+        self._arena, self._state = (library.aligned_bytes(self.report[key]) for key in ("arena_bytes", "state_bytes"))
+        self._pool, self._lock = library.Pool(self.report["threads"]), threading.Lock()
+        arena, state = self._arena, self._state
+        context = library.Context(arena.ctypes.data, arena.size, self._pool.address, state.ctypes.data, state.size)
+        self._arguments = (
+            ctypes.c_void_p(self._descriptor),
+            ctypes.byref(context),
+            *map(_pointers, (self._inputs, self._outputs)),
+        )
+        self._run = library.runtime().netbake_run
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The outputs by name. Inputs need their exact shapes, and types that convert without changing kind."""
+        if type(inputs) is not dict or inputs.keys() != self._inputs.keys():
+            self._check_names(inputs)
+        with self._lock:
+            for name, buffer in self._inputs.items():
+                value = inputs[name]
+                if type(value) is not np.ndarray or value.shape != buffer.shape or value.dtype != buffer.dtype:
+                    value = _converted(name, value, buffer)
+                buffer[...] = value
+            if status := self._run(*self._arguments):
+                library.check_status(status)
+            return {name: buffer.copy() for name, buffer in self._outputs.items()}
+
+    def reset(self) -> None:
+        """Clears the state, to start another stream."""
+        with self._lock:
+            self._state.fill(0)
+
+    def _check_names(self, inputs: Mapping[str, ArrayLike]) -> None:
+        if not isinstance(inputs, Mapping):
+            raise NetbakeError(f"run takes a dict of arrays by name, not {type(inputs).__name__}")
+        for name in inputs:
+            if name not in self._inputs:
+                raise NetbakeError(f'the model has no input "{name}"', hint=suggest(str(name), self._inputs))
+        for name in self._inputs:
+            if name not in inputs:
+                raise NetbakeError(f'the input "{name}" is missing')
+
+
+def compile(src: str | os.PathLike[str], **attributes: Any) -> Model:
+    """Compiles a spec or an ONNX file for this machine. It takes the attributes of ModelLibrary."""
+    stem = c_names([Path(src).stem])[0]
+    options = _options("model" if stem.lower().startswith("netbake") else stem, attributes)
+    with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
+        return Model(compile_source(src, options, Path(folder)))
+
+
+def compile_imported(model: ImportedModel, **attributes: Any) -> Model:
+    """Like `compile`, for a model that a front end has already read."""
+    with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
+        write_json(Path(folder, "graph.json"), model.graph.to_json())
+        write_weights(Path(folder, "weights.bin"), model.weights)
+        return Model(compile_graph(_options("model", attributes), Path(folder)))
+
+
+def _options(name: str, attributes: Mapping[str, Any]) -> Options:
+    known = [field.name for field in dataclasses.fields(Options)]
+    for key in attributes:
+        if key not in known:
+            raise NetbakeError(f'unknown attribute "{key}"', hint=suggest(key, known))
+    return Options(**{"name": name, "target": "native", **attributes})
+
+
+def _buffers(tensors: Sequence[Mapping[str, Any]]) -> dict[str, Array]:
+    buffers = {}
+    for tensor in tensors:
+        dtype = dtypes.to_numpy(tensor["dtype"])
+        memory = library.aligned_bytes(int(np.prod(tensor["shape"])) * dtype.itemsize)
+        buffers[tensor["name"]] = memory.view(dtype).reshape(tensor["shape"])
+    return buffers
+
+
+def _pointers(buffers: Mapping[str, Array]) -> Any:
+    return (ctypes.c_void_p * len(buffers))(*(buffer.ctypes.data for buffer in buffers.values()))
+
+
+def _converted(name: str, given: ArrayLike, buffer: Array) -> Array:
+    value = np.asarray(given)
+    if value.shape != buffer.shape:
+        raise NetbakeError(f'the input "{name}" has shape {list(value.shape)}, expected {list(buffer.shape)}')
+    if buffer.dtype.name in dtypes.FLOATS:
+        fits = value.dtype.name in dtypes.STORABLE
+    else:
+        fits = value.dtype.kind in "biu" and np.array_equal(value.astype(buffer.dtype), value)
+    if not fits:
+        raise NetbakeError(f'the input "{name}" holds {value.dtype.name} values that do not fit {buffer.dtype.name}')
+    return value.astype(buffer.dtype)

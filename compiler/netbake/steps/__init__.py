@@ -1,0 +1,94 @@
+"""The compiler's steps. Each is a pure, deterministic function from files to files.
+
+The build rules, the command line and `netbake.compile` all call these. A step loads only the libraries that it needs.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from netbake.steps.files import replacing, write_json, write_text
+
+if TYPE_CHECKING:
+    from netbake.frontend import Locate
+
+
+def import_model(src: str, dims: Mapping[str, int], locate: Locate, graph: Path, weights: Path, places: Path) -> None:
+    """Parts a model into structure, weight values and source locations, so that each can change by itself."""
+    from netbake import frontend
+    from netbake.steps.weights import write_weights
+
+    model = frontend.import_model(src, dims=dims, locate=locate)
+    write_weights(weights, model.weights)
+    write_json(places, dict(model.places))
+    write_json(graph, model.graph.to_json())
+
+
+def optimize(graph: Path, for_size: bool, kernels: Path) -> None:
+    from netbake.graph.ir import Graph
+    from netbake.graph.optimize import optimize
+
+    write_json(kernels, optimize(Graph.from_json(_read(graph)), for_size=for_size).to_json())
+
+
+def schedule(kernels: Path, name: str, targets: Sequence[str], threads: int, for_size: bool, plan: Path) -> None:
+    from netbake.graph.kernels import Kernels
+    from netbake.schedule.rules import Goal
+    from netbake.steps.planning import make_plan
+    from netbake.target import Target
+
+    model = Kernels.from_json(_read(kernels))
+    write_json(plan, make_plan(model, name, [*map(Target, targets)], Goal(threads, for_size)).to_json())
+
+
+def lower(symbol: str, description: str, source: Path) -> None:
+    """Lowers one of the plan's `kernels`. The description is all that it depends on."""
+    from netbake.codegen.llvm import spell_module
+    from netbake.lowering import lower
+    from netbake.steps.planning import replay
+
+    schedule, target = replay(symbol, description)
+    with target:
+        write_text(source, f"; {target}\n{spell_module(lower(schedule), target)}")
+
+
+def codegen(source: Path, kernel: Path) -> None:
+    from netbake.codegen.llvm import compile_object
+    from netbake.target import Target
+
+    text = source.read_text(encoding="utf-8")
+    with replacing(kernel) as path:
+        path.write_bytes(compile_object(text, Target(text.partition("\n")[0].removeprefix("; "))))
+
+
+def params(plan: Path, weights: Path, params: Path) -> None:
+    from netbake.codegen.entry import params_symbol
+    from netbake.codegen.llvm import write_params_object
+    from netbake.graph.plan import Plan
+    from netbake.graph.recipe import run_recipe
+    from netbake.steps.weights import read_weights
+
+    model, loaders = Plan.from_json(_read(plan)), read_weights(weights)
+    tensors = ((p.offset, p.view.store(run_recipe(p.recipe, lambda name: loaders[name]()))) for p in model.params)
+    with replacing(params) as path:
+        write_params_object(path, params_symbol(model.name), model.params_bytes, tensors, model.base_target)
+
+
+def entry(plan: Path, entry: Path, header: Path, report: Path) -> None:
+    from netbake.codegen.header import write_header
+    from netbake.codegen.llvm import compile_object, spell_entry
+    from netbake.codegen.report import describe
+    from netbake.graph.plan import Plan
+
+    model = Plan.from_json(_read(plan))
+    with replacing(entry) as path:
+        path.write_bytes(compile_object(spell_entry(model, model.base_target), model.base_target))
+    write_text(header, write_header(model))
+    write_json(report, describe(model), indent=2)
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_bytes())

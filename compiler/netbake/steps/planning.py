@@ -1,0 +1,136 @@
+"""Makes the plan: an algorithm and a trace for each kernel, the layout of the parameters, and the arena."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netbake.errors import NetbakeError, blame
+from netbake.graph.kernels import Kernel, Kernels, Slot
+from netbake.graph.memory import Address, plan_memory
+from netbake.graph.plan import Param, Plan, Variant, Work
+from netbake.graph.recipe import Recipe, hoist_constants, recipe_to_json, weights_in
+from netbake.lowering.nest import write_loops
+from netbake.schedule import Schedule, Trace
+from netbake.schedule.rules import Algorithm, Goal, choose_algorithm
+from netbake.schedule.storage import view_of
+from netbake.target import Target
+from netbake.target.core import whole_lines
+from netbake.target.target import X86_LEVELS
+from netbake.te import Function, Tensor
+from netbake.te.expr import Op
+from netbake.te.serialize import function_from_json, function_to_json
+from netbake.te.view import View
+
+
+@dataclass(frozen=True)
+class _Scheduled:
+    """What all the layers with one function share."""
+
+    algorithm: Algorithm
+    descriptions: tuple[str, ...]  # for each target
+    views: tuple[View, ...]  # for each parameter
+    scratch_bytes: int
+
+
+def make_plan(model: Kernels, name: str, targets: Sequence[Target], goal: Goal) -> Plan:
+    targets = _by_preference(targets)
+    done: dict[str, _Scheduled] = {}
+    params: dict[str, Param] = {}
+    params_end = 0
+    calls, work, descriptions = [], [], []
+    for kernel in model.kernels:
+        key = json.dumps(function_to_json(kernel.function))
+        if key not in done:
+            with blame(layer=kernel.layers[0] if kernel.layers else ""):
+                done[key] = _schedule(kernel, targets, goal)
+        scheduled = done[key]
+        function, sources = hoist_constants(scheduled.algorithm.function, _recipes(kernel))
+        arguments: list[Slot | Address] = []
+        for tensor, source, view in zip(function.tensors, sources, scheduled.views, strict=True):
+            if isinstance(source, int):
+                slot = kernel.arguments[source]
+                assert isinstance(slot, Slot)
+                arguments.append(slot)
+                continue
+            identity = json.dumps([recipe_to_json(source), view.digits])
+            if identity not in params:
+                named = Tensor(next(iter(weights_in(source)), "table"), tensor.shape, tensor.dtype)
+                params[identity] = Param(named, source, view, params_end)
+                params_end += whole_lines(params[identity].nbytes)
+            arguments.append(Address("params", 0, params[identity].offset))
+        calls.append((scheduled.scratch_bytes, arguments))
+        work.append(Work(kernel.layers, scheduled.algorithm.name, _flops(kernel.function)))
+        descriptions.append({_symbol(name, function.name, text): text for text in scheduled.descriptions})
+
+    outputs_start = model.input_count + model.state_count
+    return Plan(
+        name,
+        model.buffers[: model.input_count],
+        model.buffers[outputs_start : outputs_start + model.output_count],
+        goal.threads,
+        plan_memory(model, calls),
+        tuple(params.values()),
+        tuple(Variant(target, tuple([*call][n] for call in descriptions)) for n, target in enumerate(targets)),
+        tuple(work),
+        {symbol: text for call in descriptions for symbol, text in call.items()},
+    )
+
+
+def replay(symbol: str, description: str) -> tuple[Schedule, Target]:
+    data = json.loads(description)
+    schedule = Schedule(dataclasses.replace(function_from_json(data["function"]), name=symbol))
+    Trace.from_json(data["trace"]).apply_to_schedule(schedule)
+    return schedule, Target(data["target"])
+
+
+def _by_preference(targets: Sequence[Target]) -> list[Target]:
+    if len(targets) == 1:
+        return list(targets)
+    levels = {target.cpu: target for target in targets if target.cpu in X86_LEVELS and not target.features}
+    if not targets or len(levels) < len(targets) or len({target.triple for target in targets}) > 1:
+        raise NetbakeError(
+            "a list of targets must hold distinct x86-64 levels", hint=f"Choose from: {', '.join(X86_LEVELS)}."
+        )
+    return [levels[level] for level in reversed(X86_LEVELS) if level in levels]
+
+
+def _schedule(kernel: Kernel, targets: Sequence[Target], goal: Goal) -> _Scheduled:
+    """The first target fixes the algorithm and the packing. The others choose only loops, and share its parameters."""
+    with targets[0]:
+        algorithm = choose_algorithm(kernel.function, goal)
+    function, _ = hoist_constants(algorithm.function, _recipes(kernel))
+    descriptions, scratch = [], 0
+    for target in targets:
+        with target:
+            algorithm.rule(schedule := Schedule(function), goal)
+        parts = {"function": function_to_json(function), "trace": schedule.trace.as_json(), "target": str(target)}
+        descriptions.append(json.dumps(parts))
+        scratch = max(scratch, write_loops(schedule.state).scratch.bytes_for(goal.threads))
+        views = {tensor: view_of(schedule.state, tensor) for tensor in function.tensors}
+        function = dataclasses.replace(function, views={**function.views, **{t: views[t] for t in function.constants}})
+    return _Scheduled(algorithm, tuple(descriptions), tuple(views.values()), scratch)
+
+
+def _recipes(kernel: Kernel) -> list[Recipe | None]:
+    return [None if isinstance(argument, Slot) else argument for argument in kernel.arguments]
+
+
+def _symbol(model: str, label: str, description: str) -> str:
+    return f"{model}_{label}_{hashlib.sha256(description.encode()).hexdigest()[:10]}"
+
+
+def _flops(function: Function) -> int:
+    """Arithmetic operations as the model states them, whatever the algorithm. A multiply-add counts as two."""
+    total = 0
+    for block in function.blocks:
+        results = block.output.size * (block.step.extent if block.step is not None and not block.is_history else 1)
+        inner = set() if block.reduction is None else set(block.reduction.value.walk())
+        steps = 0 if block.reduction is None else math.prod(axis.extent for axis in block.reduction.axes)
+        operations = [n for n in block.body.walk() if isinstance(n, Op) and n.reads_data and n.name != "guard"]
+        total += results * (steps + sum(steps if node in inner else 1 for node in operations))
+    return total

@@ -1,0 +1,44 @@
+/* Checks a call, and hands it to the model. */
+#include <string.h>
+
+#include "netbake_internal.h"
+
+static bool lacks_state(const netbake_model *model, const netbake_context *context) {
+  return model->state_bytes && (!context->state || context->state_bytes < model->state_bytes);
+}
+
+static netbake_status check(const netbake_model *model, const netbake_context *context, const void *const *inputs,
+                            void *const *outputs) {
+  if (!model || !context) return NETBAKE_ERROR_NULL;
+  if (!context->arena || context->arena_bytes < model->arena_bytes) return NETBAKE_ERROR_ARENA;
+  if (lacks_state(model, context)) return NETBAKE_ERROR_STATE;
+  for (size_t i = 0; i < model->input_count; i++)
+    if (!inputs || (!inputs[i] && model->inputs[i].size)) return NETBAKE_ERROR_NULL;
+  for (size_t i = 0; i < model->output_count; i++)
+    if (!outputs || (!outputs[i] && model->outputs[i].size)) return NETBAKE_ERROR_NULL;
+  return NETBAKE_OK;
+}
+
+netbake_status netbake_run(const netbake_model *model, const netbake_context *context, const void *const *inputs,
+                           void *const *outputs) {
+  netbake_status status = check(model, context, inputs, outputs);
+  if (status != NETBAKE_OK) return status;
+
+  unsigned char *arena = (unsigned char *)context->arena + (0 - (uintptr_t)context->arena) % NETBAKE_ALIGNMENT;
+  netbake_frame frame = {context, model->threads};
+
+  /* Kernels work on a copy of the state: it is aligned, and a failed run leaves the original whole. */
+  if (model->state_bytes) memcpy(arena + model->state_in_, context->state, model->state_bytes);
+  netbake_float_mode callers_mode = netbake_swap_float_mode(NETBAKE_RUN_MODE);
+  status = (netbake_status)model->body_(&frame, arena, model->params_, inputs, outputs);
+  netbake_swap_float_mode(callers_mode);
+  if (model->state_bytes && status == NETBAKE_OK) memcpy(context->state, arena + model->state_out_, model->state_bytes);
+  return status;
+}
+
+netbake_status netbake_reset(const netbake_model *model, const netbake_context *context) {
+  if (!model || !context) return NETBAKE_ERROR_NULL;
+  if (lacks_state(model, context)) return NETBAKE_ERROR_STATE;
+  if (model->state_bytes) memset(context->state, 0, model->state_bytes);
+  return NETBAKE_OK;
+}

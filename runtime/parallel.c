@@ -1,0 +1,43 @@
+/* Shares the iterations of a kernel's parallel loop among a pool's threads. */
+#include "netbake_internal.h"
+
+#if defined(__GCC_ATOMIC_POINTER_LOCK_FREE) && __GCC_ATOMIC_POINTER_LOCK_FREE == 2
+#define HAS_ATOMICS
+
+typedef struct loop {
+  netbake_task *task;
+  void *closure;
+  size_t count, next;
+  int32_t status;
+} loop;
+
+/* Threads take iterations as they come free. Each iteration has its own outputs, so the order cannot show. */
+static void work(void *argument, size_t thread) {
+  loop *shared = (loop *)argument;
+  netbake_float_mode threads_mode = netbake_swap_float_mode(NETBAKE_RUN_MODE);
+  for (size_t index; (index = __atomic_fetch_add(&shared->next, 1, __ATOMIC_RELAXED)) < shared->count;) {
+    int32_t status = shared->task(shared->closure, index, thread);
+    if (status != NETBAKE_OK) __atomic_store_n(&shared->status, status, __ATOMIC_RELAXED);
+  }
+  netbake_swap_float_mode(threads_mode);
+}
+
+static size_t least(size_t a, size_t b) { return a < b ? a : b; }
+#endif
+
+int32_t netbake_parallel(const netbake_frame *frame, size_t count, netbake_task *task, void *closure) {
+#ifdef HAS_ATOMICS
+  const netbake_pool *pool = frame->context->pool;
+  size_t threads = pool ? least(least(pool->threads, frame->threads), count) : 1;
+  if (threads > 1) {
+    loop shared = {task, closure, count, 0, NETBAKE_OK};
+    pool->parallel_for(pool->user, threads, work, &shared);
+    return shared.status;
+  }
+#else
+  (void)frame;
+#endif
+  int32_t status = NETBAKE_OK;
+  for (size_t index = 0; index < count && status == NETBAKE_OK; index++) status = task(closure, index, 0);
+  return status;
+}
