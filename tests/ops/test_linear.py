@@ -20,6 +20,12 @@ def test_gemm(bias):
     assert_matches_onnxruntime(*one_node("Gemm", noise(5, 3), list(noise(17, 5)), noise(*bias), opset=7, **factors))
 
 
+@pytest.mark.parametrize("size", [1, 2, 7])
+def test_det(size):
+    matrices = np.stack([noise(size, size), np.eye(size, dtype="float32")[::-1], np.ones((size, size), "float32")])
+    assert_gives(*one_node("Det", matrices), [np.linalg.det(matrices)], rtol=1e-4)
+
+
 def test_gemm_ignores_a_bias_with_no_weight():
     a, b = noise(2, 3), noise(3, 4)
     assert_gives(*one_node("Gemm", a, b, np.full(4, np.nan, "float32"), beta=0.0), [a @ b])

@@ -70,6 +70,7 @@ def test_whole_factors_need_no_table():
         ((), {}, "exactly one of scales and sizes"),
         ((floats(2, 2),), {}, "scales must be 4 positive numbers"),
         ((floats(1, 1, np.nan, 1),), {}, "scales must be 4 positive numbers"),
+        ((None, [1, 2, 10**12, 1]), {}, "cannot resize an axis to"),
         ((floats(2, 2),), {"axes": [3, -1]}, "repeat"),
         ((floats(1, 1, 2, 2),), {"mode": "bilinear"}, 'Did you mean "linear"'),
     ],

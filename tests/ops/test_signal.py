@@ -35,7 +35,8 @@ def test_mel_weight_matrix():
         ("DFT", [noise(1, 8, 3)], {}, "size 1 for real numbers or 2 for complex ones"),
         ("DFT", [noise(1, 8, 2)], {"onesided": 1}, "takes real input"),
         ("DFT", [noise(1, 8, 2), None, -1], {}, "cannot be transformed"),
-        ("STFT", [noise(1, 8, 1), 0], {}, "frame_step must be one positive integer"),
+        ("DFT", [noise(1, 8, 2), 10007], {}, "no prime factor above"),
+        ("STFT", [noise(1, 8, 1), 0], {}, "frame_step must be positive"),
         ("STFT", [noise(1, 8, 1), 2, None, 9], {}, "a frame of 9 does not fit"),
     ],
 )

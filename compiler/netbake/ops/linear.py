@@ -1,4 +1,6 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
+
+from collections.abc import Sequence
 
 from netbake import te
 from netbake.errors import NetbakeError
@@ -50,3 +52,33 @@ def gemm(
         return total if bias is None else total + bias.broadcast_at(at)
 
     return te.compute(shape, element, name="gemm")
+
+
+@operator("Det", since=11)
+def det(x: Tensor) -> Tensor:
+    expect_rank("the input", x, at_least=2)
+    *batch, size, _ = x.shape
+    expect_shape("the input", x, [*batch, size, size])
+    row, ones = te.reduce_axis(size, name="row"), te.full(batch, 1, x.dtype)
+
+    def eliminate(step: Expr, matrix: Tensor, product: Tensor) -> list[Tensor]:
+        """Moves up the row with the largest pivot, and clears the column below it."""
+        sizes = te.compute([*batch, size], lambda *at: te.where(at[-1] < step, -1, abs(matrix[*at, step])))
+        largest = te.equal(sizes, sizes.max(-1, keepdims=True))
+        best = te.compute(batch, lambda *at: te.min(te.where(largest[*at, row], row.astype("int32"), size), row))
+
+        def swapped(at: Sequence[Expr], i: Expr, j: Expr) -> Expr:
+            other = te.where(te.equal(best[at], i), matrix[*at, step, j], matrix[*at, i, j])
+            return te.where(te.equal(i, step), matrix[*at, te.clamp_index(best[at], size), j], other)
+
+        def cleared(*at: Expr) -> Expr:
+            *outer, i, j = at
+            factor = te.where(te.equal(pivots[outer], 0), 0, swapped(outer, i, step) / pivots[outer])
+            return swapped(outer, i, j) - factor * swapped(outer, step, j)
+
+        pivots = te.compute(batch, lambda *at: swapped(at, step, step), name="pivot")
+        signs = te.compute(batch, lambda *at: te.where(te.equal(best[at], step), ones[at], -1), name="sign")
+        return [te.compute(x.shape, cleared, name="cleared"), product * pivots * signs]
+
+    _, products = te.repeat(size, [x, ones], eliminate)
+    return te.compute(batch, lambda *at: products[size - 1, *at], name="det") if size else ones

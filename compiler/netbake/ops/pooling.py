@@ -111,8 +111,9 @@ def average_pool(
 def _taps_counted(slide: Slide, *, with_padding: bool) -> dtypes.Array:
     """For each position of the window. What `ceil_mode` adds beyond the padding never counts."""
     start, end = (-slide.before, slide.extent + slide.after) if with_padding else (0, slide.extent)
-    places = np.add.outer(np.arange(slide.positions) * slide.stride, np.arange(slide.kernel) * slide.dilation)
-    return np.asarray(np.count_nonzero((start <= places - slide.before) & (places - slide.before < end), axis=1))
+    origins = np.arange(slide.positions) * slide.stride - slide.before
+    first, last = -((origins - start) // slide.dilation), (end - 1 - origins) // slide.dilation
+    return np.asarray(np.minimum(last + 1, slide.kernel) - np.maximum(first, 0)).clip(0)
 
 
 def lp_norm(x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:

@@ -15,6 +15,8 @@ from netbake.ops.slicing import replaced, resized, take_ranges
 from netbake.te import Expr, Tensor, dtypes
 from netbake.te.dtypes import Array
 
+_LONGEST_AXIS = 2**24  # from here on, float32 cannot tell neighbouring positions apart
+
 
 @dataclass(frozen=True)
 class _Stretch:
@@ -129,6 +131,8 @@ def _plan(
     elif policy != "stretch":
         factors = np.full_like(factors, factors.min() if policy == "not_larger" else factors.max())
         values = np.floor(extents * factors + 0.5)
+    if not np.all(values < _LONGEST_AXIS):
+        raise NetbakeError(f"cannot resize an axis to {_LONGEST_AXIS:,} elements or more")
     stretches = [
         _Stretch(axis, x.shape[axis], int(values[n]), factors[n], (crops[n], crops[n + len(axes)]))
         for n, axis in enumerate(axes)

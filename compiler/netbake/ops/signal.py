@@ -7,23 +7,27 @@ import numpy as np
 from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.casting import element_type
-from netbake.ops.checks import expect_rank, expect_shape
+from netbake.ops.checks import expect_rank, expect_shape, integers
 from netbake.ops.registry import Static, operator
 from netbake.te import Expr, Tensor
 
-_LARGEST_RADIX = 16
+_USUAL_RADIX = 16
+_LARGEST_RADIX = 2048  # a stage's table grows with the square of its radix
 
 
 def _positive(name: str, value: Static) -> int:
-    if value.size != 1 or not value.item() >= 1:
-        raise NetbakeError(f"{name} must be one positive integer, not {value.tolist()}")
-    return int(value.item())
+    [number] = integers(name, value, 1)
+    if number < 1:
+        raise NetbakeError(f"{name} must be positive, not {number}")
+    return number
 
 
 def _radix(length: int) -> int:
     """The largest small factor, or else the smallest factor."""
-    factors = (n for n in (*range(_LARGEST_RADIX, 1, -1), *range(_LARGEST_RADIX, length)) if length % n == 0)
-    return next(factors, length)
+    for radix in (*range(_USUAL_RADIX, 1, -1), *range(_USUAL_RADIX, _LARGEST_RADIX)):
+        if length % radix == 0 or length == 1:
+            return min(radix, length)
+    raise NetbakeError(f"the length of a transform must have no prime factor above {_LARGEST_RADIX}")
 
 
 def _fourier(x: Tensor, bins: int, sign: int) -> Tensor:
@@ -87,9 +91,8 @@ def dft_by_attribute(
 def dft(
     x: Tensor, dft_length: Static | None = None, axis: Static | None = None, *, inverse: int = 0, onesided: int = 0
 ) -> Tensor:
-    if axis is not None and axis.size != 1:
-        raise NetbakeError(f"axis must be one integer, not {axis.tolist()}")
-    return dft_by_attribute(x, dft_length, axis=-2 if axis is None else axis.item(), inverse=inverse, onesided=onesided)
+    [along] = [-2] if axis is None else integers("axis", axis, 1)
+    return dft_by_attribute(x, dft_length, axis=along, inverse=inverse, onesided=onesided)
 
 
 @operator("STFT", since=17)
