@@ -9,6 +9,7 @@ SPEC_BYTES = 8 << 20
 SPEC_VALUES = 1_000_000  # with aliases and arguments written out
 NESTING = 32  # of YAML collections, of blocks and of includes
 LAYERS = 50_000  # with blocks and repeats written out
+OUTPUTS = 1024  # of one layer
 AXES = 32
 TENSOR_BYTES = 2 << 30
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,7 +40,7 @@ class Source:
 def from_layers(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> Source:
     if not OLDEST_OPSET <= spec.opset <= NEWEST_OPSET:
         raise NetbakeError(f'"opset" must be from {OLDEST_OPSET} to {NEWEST_OPSET}, but is {spec.opset}')
-    sizes = _UsedDims({**spec.dims, **dims})
+    sizes = _UsedDims([*spec.dims.items(), *dims.items()])
     builder = GraphBuilder()
     constants = Constants(builder)
     inputs = {str(name): _declare(name, given, sizes, builder) for name, given in spec.inputs.items()}
@@ -65,7 +65,7 @@ def from_onnx(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> 
     from netbake.frontend.onnx import import_onnx
 
     file: Reference = src if spec.import_ is None else reference(src, spec.import_)
-    sizes = _UsedDims({**spec.dims, **dims})
+    sizes = _UsedDims([*spec.dims.items(), *dims.items()])
     shapes: dict[str, Sequence[int]] = {}
     values: dict[str, Array] = {}
     for name, given in spec.inputs.items():
@@ -96,7 +96,7 @@ def from_onnx(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> 
 class _UsedDims(dict[str, int]):
     """Remembers which names were read, to tell a mistyped one from one that only a layer uses."""
 
-    def __init__(self, sizes: Mapping[str, int]) -> None:
+    def __init__(self, sizes: Iterable[tuple[str, int]]) -> None:
         super().__init__(sizes)
         self.used: set[str] = set()
 

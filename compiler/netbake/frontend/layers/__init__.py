@@ -27,6 +27,10 @@ def find_layer_type(op: str, opset: int) -> LayerType | None:
         return BUILT_IN[op.lower()]
     wanted = op.lower().removeprefix("onnx.")
     name = next((name for name in operator_names() if name.lower() == wanted), None)
+    if name is None and wanted != op.lower():
+        from netbake.frontend.layers.standard import find_standard_layer
+
+        return find_standard_layer(wanted, opset)
     if name is None:
         return None
     if (operator := find_operator(name, opset)) is None:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import collections.abc
 import functools
-import inspect
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
+from netbake.frontend import limits
 from netbake.frontend.constants import convert, to_array
 from netbake.frontend.layers.layer import Layer, Operand, Results
 from netbake.frontend.spec.validation import Section
@@ -21,8 +21,6 @@ from netbake.frontend.weights import Stored
 from netbake.ops.casting import TYPE_CODES
 from netbake.ops.registry import Operator, Static
 from netbake.te import Tensor, dtypes
-
-MAX_OUTPUTS = 1024
 
 
 @dataclass(frozen=True)
@@ -38,11 +36,10 @@ class OperatorLayer:
         return bool(self.operator.inputs)
 
     def apply(self, layer: Layer, inputs: Sequence[Operand | None], keys: Section) -> Results:
-        attributes = {key: _frozen(value) for key, value in keys.model_dump(by_alias=True, exclude_unset=True).items()}
-        count = attributes.pop("outputs", None) or attributes.get("num_outputs") or 1
+        attributes, count = split_keys(keys)
         arguments = [self._argument(layer, inputs, position) for position in range(len(inputs))]
         results = layer.call_many(self.operator.name, arguments, attributes, outputs=count, opset=self.operator.since)
-        return {"": results[0], **({str(i): result for i, result in enumerate(results)} if count > 1 else {})}
+        return numbered(results)
 
     def _argument(self, layer: Layer, inputs: Sequence[Operand | None], position: int) -> Tensor | None:
         operand = inputs[position]
@@ -52,23 +49,42 @@ class OperatorLayer:
         return None if operand is None else layer.typed(operand, inputs)
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
+def attribute_keys(op: str, attributes: Mapping[str, tuple[Any, bool]]) -> type[Section]:
+    """The keys of an operator's layer, given each attribute's annotation and whether it is required."""
+    # Aliases, because an attribute may have a name that pydantic has taken, such as "copy".
+    fields: dict[str, Any] = {
+        f"key_{name}": (_key_type(annotation), Field(... if required else None, alias=name))
+        for name, (annotation, required) in attributes.items()
+    }
+    return create_model(op, __base__=Section, outputs=(int, Field(1, gt=0, le=limits.OUTPUTS)), **fields)
+
+
+def split_keys(keys: Section) -> tuple[dict[str, Any], int]:
+    """The attributes that the spec gives, and the number of results that it asks for."""
+    given = {name.removeprefix("key_"): value for name, value in keys if name in keys.model_fields_set}
+    count = given.pop("outputs", None) or min(max(given.get("num_outputs", 1), 1), limits.OUTPUTS)
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}, count
+
+
+def numbered(results: Sequence[Tensor]) -> Results:
+    return {"": results[0], **{str(i): result for i, result in enumerate(results) if len(results) > 1}}
 
 
 @functools.lru_cache(maxsize=512)
 def _keys_of(operator: Operator) -> type[Section]:
-    # Aliases, because an attribute may be called what pydantic has taken, such as "copy".
-    fields: dict[str, Any] = {
-        f"key_{name}": (_key_type(param), Field(... if param.default is param.empty else None, alias=name))
+    # A plugin may leave out annotations, and then the default shows the type.
+    attributes = {
+        name: (
+            type(param.default) if param.annotation is param.empty else param.annotation,
+            param.default is param.empty,
+        )
         for name, param in operator.attributes.items()
     }
-    return create_model(operator.name, __base__=Section, outputs=(int, Field(1, gt=0, le=MAX_OUTPUTS)), **fields)
+    return attribute_keys(operator.name, attributes)
 
 
-def _key_type(param: inspect.Parameter) -> Any:
-    """What the spec's text is read as, going by the attribute's annotation or else by its default."""
-    annotation = type(param.default) if param.annotation is param.empty else param.annotation
+def _key_type(annotation: Any) -> Any:
+    """What the spec's text is read as."""
     if typing.get_origin(annotation) in (types.UnionType, typing.Union):
         annotation = next(choice for choice in typing.get_args(annotation) if choice is not types.NoneType)
     if annotation is int:

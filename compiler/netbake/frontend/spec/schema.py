@@ -106,7 +106,7 @@ class Spec(Mapped):
     """The layers, in the order that they run."""
     opset: Count = 21
     """The opset of the `onnx.` layers."""
-    import_: File | None = Field(None, alias="import")
+    import_: File | None = Field(default=None, alias="import")
     """An ONNX file, in place of layers."""
     outputs: Annotated[Several[Name], Field(min_length=1)] | None = None
     """The values that the model gives: by default the last layer, or the imported model's outputs."""

@@ -96,8 +96,8 @@ NameOrGap = Annotated[Text | None, *_checked_by(_name_or_gap, "string", "number"
 Url = Annotated[str, *_checked_by(_url, "string")]
 Sha256 = Annotated[str, *_checked_by(_sha256, "string")]
 Constant = Annotated[Any, *_checked_by(_numbers, "number", "boolean", "array", "string")]
-Unchecked = Annotated[Fields, PlainValidator(_mapping), WithJsonSchema({"$ref": "#/$defs/Layer"})]
-Several = Annotated[list[T], BeforeValidator(as_list, json_schema_input_type=T | list[T])]
+Unchecked = Annotated[Fields, PlainValidator(_mapping), WithJsonSchema({"type": "object"})]
+Several = Annotated[list[T], BeforeValidator(as_list)]
 
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 Extent = Annotated[int, Field(ge=0, lt=2**31)]

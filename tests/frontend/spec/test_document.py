@@ -1,0 +1,99 @@
+"""Specs as people save them."""
+
+import json
+
+import pytest
+
+from netbake import NetbakeError
+from support.specs import random_weights
+
+CLEAN = """\
+# Modèle
+weights: poids.npz
+inputs:
+  entrée: {shape: [1, 3]}
+layers:
+  - name: tête
+    op: linear
+    features: 10
+  - {op: leaky_relu, slope: 0.00001}
+"""
+FIRST = "inputs: {x: {shape: [2]}}\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\xa0"),
+        CLEAN.replace("0.00001", "1e-5"),
+        CLEAN.replace("10", '"10"').replace("[1, 3]", "['1', '3']"),
+        CLEAN.replace("10", "010"),
+        CLEAN.replace("linear", "Linear").replace("leaky_relu", "LEAKY_RELU"),
+        CLEAN.replace("3]}", "3], dtype: FLOAT32}"),
+        CLEAN.replace("poids.npz", r"[.\poids.npz]"),
+        CLEAN.replace("    op: linear\n", "    bias: Yes\n    <<: {op: linear, features: 3}\n"),
+        CLEAN.replace("weights: poids.npz\n", "") + "\n\nweights: poids.npz\nversion: 1\nblocks:\n",
+        f"---\n{CLEAN}...\n",
+    ],
+)
+def test_gives_the_same_graph_as_a_clean_file(project, saved):
+    weights = random_weights({"tête.weight": (10, 3), "tête.bias": [10]})
+    project.write("poids.npz", weights)
+    project.write("autre dossier/poids.npz", {key: 2 * weight.astype("float64") for key, weight in weights.items()})
+    graph = project.load(saved if isinstance(saved, bytes) else saved.encode(), "autre dossier/M.YML").graph
+    assert json.dumps(graph.to_json()) == json.dumps(project.load(CLEAN).graph.to_json())
+
+
+def test_names_are_text(project):
+    names = ["no", "1", "1.10", "1.1", "010", "on", "null", "1e3"]
+    layers = "".join(f"  - {{name: {name}, op: relu}}\n" for name in names)
+    model = project.load(f"{FIRST}layers:\n{layers}outputs: [no, 1.10, 1.1, 010]")
+    assert [node.layer for node in model.graph.nodes] == names[:5]
+    assert list(model.places) == names
+    assert list(model.graph.outputs) == ["no", "1.10", "1.1", "010"]
+
+
+def aliases(levels):
+    lines = [f"a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else '1'] * 10)}]" for i in range(levels)]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("", "model.yaml: the spec is empty"),
+        ("- op: relu", "model.yaml:1:1: a spec must be a mapping"),
+        ("dims: {}\ndims: {}", 'model.yaml:2:1: the key "dims" is repeated\n  The first is at model.yaml:1:1.'),
+        ("layers:\n\t- op: relu", "model.yaml:2:1: YAML does not allow a tab here"),
+        ("layers:\n  - op: relu\n\tname: a", "model.yaml:3:1: YAML does not allow a tab here"),
+        ("layers:\n  - {op: relu, na", "is it truncated"),
+        ("dims: {}\n---\ndims: {}", "model.yaml:3:1: a spec is one YAML document"),
+        ("dims: {}\nlay\0\0", "model.yaml:2:4: the control character U+0000"),
+        ("dims: {}".encode("utf-16")[:-1], "model.yaml: the file is not UTF-16 text"),
+        ("layers: !!python/object/apply:os.getcwd []", "model.yaml:1:9: the tag"),
+        ("layers: &self [*self]", 'model.yaml:1:16: the alias "*self" has no finished anchor'),
+        ("? [a]\n: 1", "model.yaml:1:3: a key must be a name"),
+        (
+            aliases(12),
+            "model.yaml:6:5: with aliases and arguments expanded, this is past the limit of 1,000,000 values",
+        ),
+        ("layers: " + "[" * 500, "model.yaml:1:40: nesting is past the limit of 32 levels"),
+        ("#" * (8 << 20) + "\n", "past the limit of 8,388,608 bytes"),
+        ("version: 2\nnew_key: 1", "model.yaml:1:10: this netbake reads version 1"),
+    ],
+    ids=lambda text: repr(text[:24]),
+)
+def test_unreadable_files(project, spec, message):
+    assert message in project.error(spec)
+
+
+def test_every_truncation_is_an_error_or_a_shorter_model(project):
+    spec = f"{FIRST}layers:\n  - {{name: 'a', op: leaky_relu, slope: 0.5}}\n  - op: relu\noutputs: [a]\n"
+    for length in range(len(spec)):
+        try:
+            assert project.load(spec[:length]).graph.nodes[0].attributes == {"alpha": 0.5}
+        except NetbakeError as error:
+            assert error.place.startswith("model.yaml")

@@ -1,0 +1,92 @@
+"""dims, fixed inputs, outputs, state and rename, for layers and for imports."""
+
+import numpy as np
+import pytest
+
+from netbake.graph.evaluate import evaluate_graph
+from support.onnx_graphs import parse
+
+COUNTER = """
+    counter (float[batch, 2] x, float[?] total, float[2] count, int64 gain) => (y, new_total, new_count, other) {
+        factor = Cast<to = 1>(gain)
+        y = Mul(x, factor)
+        new_total = Add(total, factor)
+        new_count = Add(count, new_total)
+        other = Neg(x)
+    }
+"""
+IMPORT = "import: counter.onnx\ndims: {batch: 1}\ninputs: {total: {shape: [2]}, gain: {value: 3}}\n"
+LAYERS = "dims: {batch: 1}\ninputs: {x: {shape: [batch, 2]}}\nlayers: [{name: y, op: reshape, shape: [2, batch]}]\n"
+
+
+@pytest.fixture(autouse=True)
+def counter(project):
+    project.write("counter.onnx", parse(COUNTER).SerializeToString())
+
+
+def test_an_onnx_file_needs_no_spec(project):
+    model = parse("g (float[n] x) => (y) { y = Neg(x) }").SerializeToString()
+    assert project.load(model, "MODEL.ONNX", n=3).graph.outputs["y"].shape == (3,)
+    assert "must be a .yaml, .yml or .onnx file" in project.error(model, "model.pt")
+
+
+@pytest.mark.parametrize("spec", [IMPORT, LAYERS])
+def test_the_rules_dims_override_the_specs(project, spec):
+    assert project.load(spec, batch=5).graph.inputs["x"].shape == (5, 2)
+    assert 'no such dimension\n  Did you mean "batch"?' in project.error(spec, bach=5)
+    assert "must be a whole number from 1 up" in project.error(spec, batch=0)
+
+
+def test_state_is_carried_and_leaves_the_interface(project):
+    model = project.load(f"{IMPORT}state: {{count: new_count, total: new_total}}\nrename: {{x: in, y: out}}")
+    graph, state = model.graph, {}
+    assert (list(graph.inputs), list(graph.outputs), list(graph.state)) == (
+        ["in"],
+        ["out", "other"],
+        ["total", "count"],
+    )
+    for _ in range(2):
+        results = evaluate_graph(graph, model.weights, {"in": np.float32([[1, 2]])}, state)
+    assert results["out"].tolist() == [[3, 6]]
+    assert {name: value.tolist() for name, value in state.items()} == {"total": [6, 6], "count": [9, 9]}
+
+
+def test_outputs_drop_the_others_but_never_the_state(project):
+    graph = project.load(f"{IMPORT}state: {{total: new_total}}\noutputs: [other]").graph
+    assert (list(graph.outputs), list(graph.state)) == (["other"], ["total"])
+    assert sorted(node.op for node in graph.nodes) == ["Add", "Cast", "Neg"]
+
+
+def test_layers_with_a_fixed_input_and_state(project):
+    model = project.load("""
+        inputs: {x: {shape: [2]}, before: {shape: [2]}, step: {value: 10}}
+        layers: [{name: after, op: add, inputs: [x, before, step]}]
+        state: {before: after}
+    """)
+    state, inputs = {}, {"x": np.float32([1, 2])}
+    calls = [evaluate_graph(model.graph, model.weights, inputs, state)["after"].tolist() for _ in range(2)]
+    assert (list(model.graph.inputs), calls) == (["x"], [[11, 12], [22, 24]])
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("import: countr.onnx", 'model.yaml:1:9: the file "countr.onnx" does not exist'),
+        ("import: counter.onnx", "dims: {batch: 1}"),
+        (IMPORT.replace("batch: 1", "batch: 1, time: 2"), 'model.yaml:2:18: `dims` gives "time" a size'),
+        (IMPORT.replace("gain", "gane"), 'model.yaml:3:31: the model has no input "gane"'),
+        (IMPORT.replace("[2]", "[2, 2]"), 'model.yaml:3:10: the input "total" has shape [?] in the model'),
+        (IMPORT.replace("[2]", "[2], dtype: int8"), 'model.yaml:3:10: the input "total" has type float32'),
+        (IMPORT.replace("3", "0.5"), 'model.yaml:3:31: the input "gain" is of type int64'),
+        (f"{IMPORT}outputs: [z]", 'model.yaml:4:11: the model has no output "z"'),
+        (f"{IMPORT}state: {{new_total: total}}", 'model.yaml:4:9: the model has no input "new_total"'),
+        (f"{IMPORT}state: {{total: y}}", 'model.yaml:4:16: the state "total" is float32[2], but "y" is float32[1, 2]'),
+        (f"{IMPORT}rename: {{gain: g}}", 'model.yaml:4:10: the interface has no "gain" to rename'),
+        (f"{IMPORT}rename: {{y: x}}", 'model.yaml:4:13: the interface already has a tensor called "x"'),
+        (f"{LAYERS}outputs: [z]", 'model.yaml:4:11: "z" is not an earlier layer'),
+        (f"{LAYERS}outputs: [y, y]", 'model.yaml:4:14: the output "y" is repeated'),
+        (f"{LAYERS}outputs: []", '"outputs" cannot be empty'),
+    ],
+)
+def test_mistakes(project, spec, message):
+    assert message in project.error(spec)
