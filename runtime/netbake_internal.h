@@ -34,7 +34,23 @@ int32_t netbake_parallel(const netbake_frame *frame, size_t count, netbake_task 
 /* 1 to 4, for x86-64 to x86-64-v4. */
 int32_t netbake_x86_level(void);
 
+/* A profiled entry calls the first once, and the second after each kernel. Both return the next kernel's `start`. */
+uint64_t netbake_profile_begin(const netbake_profile *profile);
+uint64_t netbake_profile_record(const netbake_profile *profile, size_t call, uint64_t start);
+
 NETBAKE_END_HIDDEN
+
+/* Held for a few instructions, and never by a plain run. A processor without atomics is taken to have one thread. */
+typedef bool netbake_lock;
+#if defined(__GCC_ATOMIC_BOOL_LOCK_FREE) && __GCC_ATOMIC_BOOL_LOCK_FREE == 2
+static inline void netbake_acquire(netbake_lock *lock) {
+  while (__atomic_test_and_set(lock, __ATOMIC_ACQUIRE)) continue;
+}
+static inline void netbake_release(netbake_lock *lock) { __atomic_clear(lock, __ATOMIC_RELEASE); }
+#else
+static inline void netbake_acquire(netbake_lock *lock) { *lock = true; }
+static inline void netbake_release(netbake_lock *lock) { *lock = false; }
+#endif
 
 /* Subnormal numbers can make arithmetic a hundred times slower, so runs flush them to zero. */
 #if defined(__GNUC__) && defined(__SSE2__)

@@ -117,6 +117,36 @@ netbake_status netbake_run(const netbake_model *model, const netbake_context *co
 /* Clears the context's state. */
 netbake_status netbake_reset(const netbake_model *model, const netbake_context *context);
 
+/* ---- Profiling: a model that is built with profile=True has a NAME_profile ---- */
+
+typedef struct netbake_call {
+  const char *layers; /* those whose work the kernel does, with commas between */
+  const char *kernel; /* its symbol, for the most demanding of the model's targets */
+} netbake_call;
+
+typedef struct netbake_profile {
+  const char *name;
+  const netbake_call *calls; /* in the order of running */
+  size_t call_count;
+  struct netbake_profile_state *state_; /* for the runtime alone */
+} netbake_profile;
+
+/* One call, over all the runs on all threads since the last reset. */
+typedef struct netbake_timing {
+  uint64_t runs, total_ns, least_ns, latest_ns, latest_start_ns;
+} netbake_timing;
+
+/* A profile that none of these four was given is reported at exit, as NETBAKE_PROFILE says. */
+netbake_timing netbake_profile_timing(const netbake_profile *profile, size_t call);
+void netbake_profile_reset(const netbake_profile *profile);
+
+/* A table for people, and the latest run for Perfetto. A null path means stdout. False if writing failed. */
+bool netbake_profile_write_table(const netbake_profile *profile, const char *path);
+bool netbake_profile_write_trace(const netbake_profile *profile, const char *path);
+
+/* Replaces the system's clock, as with a cycle counter. Null restores it. No run may be under way. */
+void netbake_profile_set_clock(uint64_t (*nanoseconds)(void));
+
 #ifdef __cplusplus
 }
 #endif

@@ -22,6 +22,12 @@ class Code(NamedTuple):
     value: int
 
 
+class Zeros(NamedTuple):
+    """The address of writable memory that starts as zeros, aligned as a uint64_t."""
+
+    size: int
+
+
 @dataclass(frozen=True)
 class Record:
     """A C struct, with its fields in order."""
@@ -31,7 +37,7 @@ class Record:
 
 
 # An int is a size_t and a str a C string. A list is a pointer to an array, or null if it is empty.
-Field: TypeAlias = "int | str | Code | Symbol | Record | list[int] | list[Record]"
+Field: TypeAlias = "int | str | Code | Symbol | Zeros | Record | list[int] | list[Record]"
 
 
 def params_symbol(model: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from netbake.codegen.entry import arena_bytes
 from netbake.codegen.names import c_names
+from netbake.codegen.profile import declare_profile
 from netbake.graph.plan import Plan
 from netbake.te import Tensor, dtypes
 
@@ -38,7 +39,7 @@ extern "C" {{
 #endif
 
 extern const netbake_model {name}_model;
-
+{profile}
 /* Runs the model. Tensors are dense and row-major, and must not overlap. */
 netbake_status {name}_run(const netbake_context *context, const {name}_inputs *inputs, const {name}_outputs *outputs);
 
@@ -60,6 +61,7 @@ def write_header(plan: Plan) -> str:
         arena=arena_bytes(plan),
         state=plan.memory.state_bytes,
         params=plan.params_bytes,
+        profile=declare_profile(plan),
         inputs=_tensors(plan.name, "input", plan.inputs),
         outputs=_tensors(plan.name, "output", plan.outputs),
     )

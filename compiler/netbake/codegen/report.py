@@ -16,6 +16,7 @@ def describe(plan: Plan) -> Json:
         "name": plan.name,
         "targets": [str(variant.target) for variant in plan.variants],
         "threads": plan.threads,
+        "profile": plan.profile,
         "inputs": [_tensor(tensor) for tensor in plan.inputs],
         "outputs": [_tensor(tensor) for tensor in plan.outputs],
         "arena_bytes": arena_bytes(plan),

@@ -55,6 +55,7 @@ class Plan:
     variants: tuple[Variant, ...]
     work: tuple[Work, ...]
     kernels: dict[str, str]
+    profile: bool = False  # not stored: it changes the entry alone, so that step sets it
 
     @property
     def params_bytes(self) -> int:

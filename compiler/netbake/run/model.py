@@ -19,6 +19,7 @@ from netbake.codegen.names import c_names
 from netbake.errors import NetbakeError, suggest
 from netbake.graph.builder import ImportedModel
 from netbake.run import library
+from netbake.run.profile import Profile
 from netbake.steps.files import write_json
 from netbake.steps.pipeline import Options, Products, compile_graph, compile_source
 from netbake.steps.weights import write_weights
@@ -33,7 +34,8 @@ class Model:
     def __init__(self, products: Products) -> None:
         self.report: dict[str, Any] = json.loads(products.report.read_bytes())
         library.check_runs_here(Target(self.report["targets"][-1]))
-        [self._descriptor] = library.load(products.objects, [f"{self.report['name']}_model"], owner=self)
+        symbols = [f"{self.report['name']}_{kind}" for kind in ["model", *["profile"] * self.report["profile"]]]
+        self._descriptor, *self._profile = library.load(products.objects, symbols, owner=self)
         # Copying through buffers of our own is quicker, for small tensors, than asking NumPy for an address.
         self._inputs, self._outputs = _buffers(self.report["inputs"]), _buffers(self.report["outputs"])
         self._arena, self._state = (library.aligned_bytes(self.report[key]) for key in ("arena_bytes", "state_bytes"))
@@ -46,6 +48,15 @@ class Model:
             *map(_pointers, (self._inputs, self._outputs)),
         )
         self._run = library.runtime().netbake_run
+        if self._profile:
+            self.profile.reset()  # or the runtime would report it at exit, when it may be unloaded
+
+    @property
+    def profile(self) -> Profile:
+        """The time that each kernel took."""
+        if not self._profile:
+            raise NetbakeError("the model has no profile", hint="Compile it with profile=True.")
+        return Profile(self._profile[0], self.report["kernels"], owner=self)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name. Inputs need their exact shapes, and types that convert without changing kind."""

@@ -5,6 +5,7 @@ The build rules, the command line and `netbake.compile` all call these. A step l
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -77,13 +78,13 @@ def params(plan: Path, weights: Path, params: Path) -> None:
         write_params_object(path, params_symbol(model.name), model.params_bytes, tensors, model.base_target)
 
 
-def entry(plan: Path, entry: Path, header: Path, report: Path) -> None:
+def entry(plan: Path, entry: Path, header: Path, report: Path, profile: bool = False) -> None:
     from netbake.codegen.header import write_header
     from netbake.codegen.llvm import compile_object, spell_entry
     from netbake.codegen.report import describe
     from netbake.graph.plan import Plan
 
-    model = Plan.from_json(_read(plan))
+    model = dataclasses.replace(Plan.from_json(_read(plan)), profile=profile)
     with replacing(entry) as path:
         path.write_bytes(compile_object(spell_entry(model, model.base_target), model.base_target))
     write_text(header, write_header(model))

@@ -22,6 +22,7 @@ class Options:
     dims: Mapping[str, int] = field(default_factory=dict)
     threads: int = 1
     optimize: str = "speed"
+    profile: bool = False
 
     def __post_init__(self) -> None:
         check_model_name(self.name)
@@ -67,7 +68,7 @@ def compile_graph(options: Options, folder: Path) -> Products:
     steps.schedule(folder / "kernels.json", options.name, options.targets, options.threads, for_size, plan)
     objects = [folder / "entry.o", folder / "params.o"]
     products = Products(objects, folder / f"{options.name}.netbake.h", folder / f"{options.name}.netbake.json")
-    steps.entry(plan, objects[0], products.header, products.report)
+    steps.entry(plan, objects[0], products.header, products.report, options.profile)
     steps.params(plan, folder / "weights.bin", objects[1])
     for symbol, description in json.loads(plan.read_bytes())["kernels"].items():
         source = folder / "kernels" / f"{symbol}.ll"

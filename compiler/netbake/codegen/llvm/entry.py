@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from netbake.codegen.abi import Status
-from netbake.codegen.entry import Code, Field, Record, Symbol, body_symbol, describe_model, params_symbol
+from netbake.codegen.entry import Code, Field, Record, Symbol, Zeros, body_symbol, describe_model, params_symbol
 from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted
+from netbake.codegen.profile import describe_profile, profile_symbol
 from netbake.graph.memory import Address
 from netbake.graph.plan import Plan
 from netbake.target import Target
@@ -22,6 +23,9 @@ def spell_entry(plan: Plan, target: Target) -> str:
     symbol = params_symbol(plan.name)
     module.declare(symbol, f"@{symbol} = external hidden constant i8")
     module.definitions.append(f"@{plan.name}_model = hidden constant {_data(module, describe_model(plan))}")
+    if plan.profile:
+        profile = _data(module, describe_profile(plan))
+        module.definitions.append(f"@{profile_symbol(plan.name)} = hidden constant {profile}")
     # The structs of inputs and outputs are laid out as the arrays that netbake_run takes.
     _forward(module, plan.name, "run", ["context", "inputs", "outputs"])
     _forward(module, plan.name, "reset", ["context"])
@@ -46,7 +50,9 @@ def _body(module: ModuleText, plan: Plan) -> None:
 
 
 def _calls(code: FunctionText, plan: Plan, symbols: Sequence[str]) -> None:
-    for call, symbol in zip(plan.memory.calls, symbols, strict=True):
+    profile = Value("ptr", f"@{profile_symbol(plan.name)}")
+    start = code.call("i64", "netbake_profile_begin", [profile]) if plan.profile else None
+    for number, (call, symbol) in enumerate(zip(plan.memory.calls, symbols, strict=True)):
         pointers = [_pointer(code, address) for address in (call.scratch, *call.arguments)]
         status = code.call("i32", symbol, [Value("ptr", "%frame"), *pointers])
         failed, passed = code.fresh("failed"), code.fresh("passed")
@@ -54,6 +60,8 @@ def _calls(code: FunctionText, plan: Plan, symbols: Sequence[str]) -> None:
         code.begin(failed)
         code.do(f"ret {status}")
         code.begin(passed)
+        if start is not None:
+            start = code.call("i64", "netbake_profile_record", [profile, code.module.size(number), start])
     code.do(f"ret i32 {Status.OK}")
 
 
@@ -78,6 +86,10 @@ def _data(module: ModuleText, field: Field) -> Value:
             return Value("i32", str(value))
         case Symbol(name):
             return Value("ptr", f"@{name}")
+        case Zeros(size):
+            name = f"@.zeros.{len(module.definitions)}"
+            module.definitions.append(f"{name} = internal global [{size} x i8] zeroinitializer, align 8")
+            return Value("ptr", name)
         case str():
             text = field.encode() + b"\0"
             return module.constant(Value(f"[{len(text)} x i8]", f"c{quoted(text)}"))
