@@ -9,6 +9,7 @@ import onnxruntime
 from netbake.frontend.onnx import import_proto
 from netbake.graph.evaluate import evaluate_graph
 from netbake.graph.ir import Graph
+from netbake.run.model import compile_imported
 
 IR_VERSION = 10
 
@@ -63,6 +64,10 @@ def run_evaluator(model, inputs, **options):
     return list(evaluate_graph(graph, weights, inputs).values())
 
 
+def run_compiled(model, inputs, **attributes):
+    return list(compile_imported(imported(model), **attributes).run(inputs).values())
+
+
 def run_onnxruntime(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -81,6 +86,7 @@ def assert_same(actual, expected, rtol=1e-5, atol=1e-6):
 
 def assert_gives(model, inputs, expected, **tolerance):
     assert_same(run_evaluator(model, inputs), expected, **tolerance)
+    assert_same(run_compiled(model, inputs), expected, **tolerance)
 
 
 def assert_matches_onnxruntime(model, inputs, **tolerance):
