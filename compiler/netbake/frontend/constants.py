@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import unicodedata
 import warnings
 from collections.abc import Iterable
 
@@ -27,7 +28,8 @@ class Constants:
 
     def add_shard(self, shard: Iterable[Stored]) -> None:
         for stored in shard:
-            if (first := self.by_key.setdefault(stored.name, stored)) is not stored:
+            key = unicodedata.normalize("NFC", stored.name)  # as the spec's names are
+            if (first := self.by_key.setdefault(key, stored)) is not stored:
                 raise NetbakeError(f'the weight "{stored.name}" is in both {first.file} and {stored.file}')
 
     def tensor(self, stored: Stored, dtype: str) -> Tensor:
@@ -59,7 +61,8 @@ class Constants:
             warnings.warn(f"{place}: no layer reads the weights {listed}{more}", NetbakeWarning, stacklevel=1)
 
     def _read_keys(self) -> set[str]:
-        return {stored.name for stored, _ in self._tensors if not stored.is_literal}
+        read = {stored for stored, _ in self._tensors}
+        return {key for key, stored in self.by_key.items() if stored in read}
 
 
 def to_array(numbers: Numbers) -> Array:

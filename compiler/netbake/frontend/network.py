@@ -103,7 +103,7 @@ class Network:
                 return found
         inside = f"{scope.name}." if scope.name else ""
         visible = [other.removeprefix(inside) for other in self._values if other.startswith(inside)]
-        hint = suggest(name, [*scope.given, *visible, *self._inputs]) or suggest(name, weights)
+        hint = suggest(name, {*scope.given, *visible, *self._inputs}) or suggest(name, weights)
         if name in self._values:
             hint = "A block does not see the layers outside it. Pass them in its `inputs:`, as input, input.1, …"
         raise NetbakeError(f'"{name}" is not an earlier layer, an input or a weight', place=place_of(name), hint=hint)

@@ -1,6 +1,7 @@
 """Specs as people save them."""
 
 import json
+import unicodedata
 
 import pytest
 
@@ -28,6 +29,7 @@ FIRST = "inputs: {x: {shape: [2]}}\n"
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(" ", "\xa0"),
+        unicodedata.normalize("NFD", CLEAN),
         CLEAN.replace("0.00001", "1e-5"),
         CLEAN.replace("10", '"10"').replace("[1, 3]", "['1', '3']"),
         CLEAN.replace("10", "010"),
@@ -75,6 +77,7 @@ def aliases(levels):
         ("dims: {}".encode("utf-16")[:-1], "model.yaml: the file is not UTF-16 text"),
         ("layers: !!python/object/apply:os.getcwd []", "model.yaml:1:9: the tag"),
         ("layers: &self [*self]", 'model.yaml:1:16: the alias "*self" has no finished anchor'),
+        ("```yaml\ndims: {}\n```", 'A value that starts with "`" needs quotes. Is this line YAML?'),
         ("? [a]\n: 1", "model.yaml:1:3: a key must be a name"),
         (
             aliases(12),

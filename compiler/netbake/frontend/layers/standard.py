@@ -20,13 +20,13 @@ from netbake.frontend.onnx.importer import Importer
 from netbake.frontend.spec.validation import Section
 from netbake.ops.registry import Static
 
-_ANNOTATIONS = {
-    "INT": int,
-    "FLOAT": float,
-    "STRING": str,
-    "INTS": Sequence[int],
-    "FLOATS": Sequence[float],
-    "TENSOR": Static,
+_ANNOTATIONS: dict[object, Any] = {
+    onnx.defs.OpSchema.AttrType.INT: int,
+    onnx.defs.OpSchema.AttrType.FLOAT: float,
+    onnx.defs.OpSchema.AttrType.STRING: str,
+    onnx.defs.OpSchema.AttrType.INTS: Sequence[int],
+    onnx.defs.OpSchema.AttrType.FLOATS: Sequence[float],
+    onnx.defs.OpSchema.AttrType.TENSOR: Static,
 }
 
 
@@ -37,8 +37,8 @@ class StandardLayer:
 
     @functools.cached_property
     def keys(self) -> type[Section]:
-        usable = {name: attr for name, attr in self.schema.attributes.items() if attr.type.name in _ANNOTATIONS}
-        return attribute_keys(self.schema.name, {n: (_ANNOTATIONS[a.type.name], a.required) for n, a in usable.items()})
+        usable = {name: attr for name, attr in self.schema.attributes.items() if attr.type in _ANNOTATIONS}
+        return attribute_keys(self.schema.name, {n: (_ANNOTATIONS[a.type], a.required) for n, a in usable.items()})
 
     @property
     def takes_inputs(self) -> bool:

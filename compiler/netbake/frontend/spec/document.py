@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any, Self, TypeAlias
 
@@ -17,11 +18,14 @@ from netbake.frontend import limits
 
 
 class Text(str):
+    """A scalar. An accent has two spellings in Unicode, so names use one; only a path needs what was `written`."""
+
+    written: str
     place: str
 
     def __new__(cls, text: str, place: str = "") -> Self:
-        self = super().__new__(cls, text)
-        self.place = place
+        self = super().__new__(cls, unicodedata.normalize("NFC", text))
+        self.written, self.place = text, place
         return self
 
 
@@ -120,7 +124,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, shown: str) -> Netbake
     if line and "\t" in line[0][: mark.column + 1]:
         return NetbakeError("YAML does not allow a tab here", place=_place(shown, mark), hint="Indent with spaces.")
     hint = ""
-    if error.context and error.context_mark:
+    if "cannot start any token" in str(error.problem) and line:
+        hint = f'A value that starts with "{line[0][mark.column : mark.column + 1]}" needs quotes. Is this line YAML?'
+    elif error.context and error.context_mark:
         hint = f"Found {error.context} that starts on line {error.context_mark.line + 1}."
     if mark.index >= len(text.rstrip()):
         hint += " The file ends here: is it truncated, or is a bracket or quote left open?"

@@ -39,7 +39,7 @@ File = Annotated[Text | Fields, PlainValidator(_file, json_schema_input_type=str
 def reference(referrer: Reference, file: Text | Fields) -> Reference:
     if isinstance(file, Text):
         with blame(place=file.place):
-            return resolve(referrer, str(file))
+            return resolve(referrer, file.written)
     remote = validate(Remote, file)
     return Download(remote.url, remote.sha256)
 
