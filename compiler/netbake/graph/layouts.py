@@ -70,6 +70,8 @@ def _weighted_axis(program: Program, block: Block) -> int | None:
 
 def _by_size(program: Program, block: Block) -> list[Load]:
     loads = [load for load in block.body.loads if load.tensor not in program.constants]
+    # A tensor that is broadcast says nothing of the axes that it lacks.
+    loads = [load for load in loads if load.variables.issuperset(axis for axis in block.axes if axis.extent > 1)]
     # In a product of two activations, the vectors come from the second.
     return sorted(loads, key=lambda load: -load.tensor.size) if block.product is None else []
 

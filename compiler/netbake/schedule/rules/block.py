@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from netbake.schedule.loops import runs_in_parallel
 from netbake.schedule.rules.algorithm import Goal
 from netbake.schedule.rules.nest import Access, Nest
-from netbake.schedule.rules.tile import Tile, choose_tile, choose_vector_loop, lanes_of, needs_packing, operation_count
+from netbake.schedule.rules.tile import Tile, choose_tile, is_worth_packing, lanes_of, operation_count
 from netbake.target.core import core
 from netbake.te.expr import Var
 
@@ -19,18 +19,16 @@ LEAST_PARALLEL_WORK = 200_000
 TASKS_PER_THREAD = 4
 
 
-def arrange_block(nest: Nest, goal: Goal, tile: Tile | None = None) -> None:
+def arrange_block(nest: Nest, goal: Goal) -> None:
     """Arranges the block's free loops, and those of any block that it adds to copy an operand."""
     nest.untangle()
-    vector = choose_vector_loop(nest)
-    threads = threads_for(nest, goal)
-    if not nest.reduction_loops:
-        _arrange_map(nest, vector, threads)
-        return
-    packed = [a.tensor.name for a in nest.operands if needs_packing(nest, a, vector)]
-    packed += [a.tensor.name for a in nest.sources if a.can_pack and a.tensor.ndim > 1]
-    tile = tile or choose_tile(nest, vector, 8 if goal.is_size else core().registers)
-    _arrange_reduction(nest, vector, tile, threads, goal)
+    tile, threads = choose_tile(nest, 8 if goal.is_size else None), threads_for(nest, goal)
+    packed = [access.tensor.name for access in nest.operands if is_worth_packing(nest, access, tile.along)]
+    packed += [access.tensor.name for access in nest.sources if access.can_pack and access.tensor.ndim > 1]
+    if nest.reduction_loops:
+        _arrange_reduction(nest, tile, threads, goal)
+    else:
+        _arrange_map(nest, tile.along, threads)
     copies = [nest.schedule.pack(nest.block, name) for name in dict.fromkeys(packed)]
     _prefetch_weights(nest)
     for copy in copies:
@@ -42,9 +40,9 @@ def arrange_block(nest: Nest, goal: Goal, tile: Tile | None = None) -> None:
 
 
 def work_of(nest: Nest) -> int:
-    steps = math.prod(var.extent for var in nest.reduction_loops) * (operation_count(nest.stage.term) + 1) // 2
+    steps = math.prod(var.extent for var in nest.reduction_loops) * (operation_count(nest.term) + 1) // 2
     # A result also has to travel to and from memory, which counts for several operations.
-    return math.prod(var.extent for var in nest.output_loops) * (steps + operation_count(nest.stage.result()) + 4)
+    return math.prod(var.extent for var in nest.output_loops) * (steps + operation_count(nest.result) + 4)
 
 
 def threads_for(nest: Nest, goal: Goal) -> int:
@@ -64,7 +62,6 @@ def even_size(extent: int, most: int, multiple_of: int = 1) -> int:
 
 
 def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
-    packed = [access.tensor.name for access in nest.sources if access.can_pack and access.tensor.ndim > 1]
     outer, inner = by_stride(nest.destination, [var for var in nest.loops if var is not vector]), []
     if vector is not None:
         vectors, lane = nest.split(vector, lanes_of(nest))
@@ -72,20 +69,17 @@ def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
     _finish(nest, outer, inner, threads)
     if inner:
         nest.vectorize(inner[0])
-    for name in dict.fromkeys(packed):
-        nest.schedule.pack(nest.block, name)
 
 
-def _arrange_reduction(nest: Nest, vector: Var | None, tile: Tile, threads: int, goal: Goal) -> None:
+def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None:
     unrolled, lanes = [], []
     if tile.across is not None:
         unrolled.append(nest.split(tile.across, tile.rows)[1])
-    if vector is not None and vector in nest.stage.reducing:
-        # Several registers of partial results hide the latency, where other rows do not.
-        lanes.append(nest.split(vector, _partials(vector.extent, lanes_of(nest), tile.rows))[1])
-    elif vector is not None:
-        vectors, lane = nest.split(nest.split(vector, tile.vectors * lanes_of(nest))[1], lanes_of(nest))
-        unrolled, lanes = [*unrolled, vectors], [lane]
+    if tile.along is not None:
+        lanes.append(nest.split(tile.along, tile.vectors * lanes_of(nest))[1])
+        if lanes[0] not in nest.stage.reducing:
+            vectors, lanes[0] = nest.split(lanes[0], lanes_of(nest))
+            unrolled.append(vectors)
 
     operands = nest.operands
     streamed = next((access for access in operands if not access.can_pack), nest.destination)
@@ -93,7 +87,8 @@ def _arrange_reduction(nest: Nest, vector: Var | None, tile: Tile, threads: int,
     outer = _order_outer(nest, [var for var in nest.output_loops if var not in unrolled + lanes], lanes, threads)
     _finish(nest, outer, [*steps, *unrolled, *lanes], threads)
 
-    copies = tile.rows * tile.vectors
+    # A long formula counts as several steps: it hides its loop by itself, and its copies are slow to compile.
+    copies = tile.rows * tile.vectors * (1 + operation_count(nest.term) // 8)
     for var in reversed([] if goal.is_size else steps):
         copies *= var.extent
         if copies > MOST_UNROLLED_STEPS or var.extent > 7:
@@ -102,11 +97,6 @@ def _arrange_reduction(nest: Nest, vector: Var | None, tile: Tile, threads: int,
     nest.unroll(*unrolled)
     for lane in lanes:
         nest.vectorize(lane)
-
-
-def _partials(extent: int, lanes: int, rows: int) -> int:
-    counts = (lanes * count for count in (4, 2) if count * rows <= 8)
-    return next((count for count in counts if extent % count == 0 and extent >= 4 * count), lanes)
 
 
 def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -> list[Var]:
@@ -126,8 +116,7 @@ def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -
 
     def row_bytes(fixed: Sequence[Var]) -> int:
         moving = [var for var in inside if var not in fixed]
-        overlap = math.prod(var.extent for var in nest.reduction_loops if any(_shares_axis(a, var) for a in narrow))
-        return sum(a.bytes_over(moving) for a in narrow) // overlap + destination.bytes_over(moving)
+        return sum(access.bytes_over(moving) for access in [*narrow, destination])
 
     budget = core().level2_bytes // 2
     if panel_bytes >= row_bytes([]):
@@ -136,11 +125,6 @@ def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -
     size = even_size(rows[depth].extent, budget // row_bytes(rows[: depth + 1]), threads)
     chunks, chunk = nest.split(rows[depth], size)
     return [*batch, *rows[:depth], chunks, *panels, chunk, *rows[depth + 1 :]]
-
-
-def _shares_axis(access: Access, var: Var) -> bool:
-    """Whether the loop is the tap of a window, which reads again what its neighbours read."""
-    return any(var in at.variables and len(at.variables) > 1 for at in access.indices)
 
 
 def _finish(nest: Nest, outer: list[Var], inner: list[Var], threads: int) -> None:

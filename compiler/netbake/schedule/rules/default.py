@@ -9,11 +9,12 @@ from netbake.schedule.rules.algorithm import Algorithm, Goal
 from netbake.schedule.rules.block import LEAST_PARALLEL_WORK, arrange_block, by_stride, even_size, work_of
 from netbake.schedule.rules.nest import Nest
 from netbake.schedule.rules.rows import is_shared
-from netbake.schedule.rules.tile import choose_vector_loop
+from netbake.schedule.rules.tile import choose_tile
 from netbake.schedule.schedule import Schedule
 from netbake.target import generic_func
 from netbake.target.core import core
 from netbake.te import Function
+from netbake.te.expr import Var
 from netbake.te.tensor import Block
 
 # Each tap that overhangs a border becomes a copy of the tile, so wide windows read from a padded copy instead.
@@ -54,7 +55,7 @@ def _is_better_inline(function: Function, block: Block) -> bool:
     trial = Schedule(function)
     nest = Nest(trial, readers[0].output.name)
     nest.untangle()
-    if (vector := choose_vector_loop(nest)) is None:
+    if (vector := choose_tile(nest).along) is None:
         return True
     trial.compute_inline(trial.get_block(block.output.name))
     is_gathered = any(a.tensor is source.tensor and a.stride(vector) not in (0, 1) for a in nest.operands)
@@ -73,11 +74,11 @@ def _share_rows(last: Nest, names: list[str], goal: Goal) -> None:
     if held <= budget and threads == 1:
         return
     last.split_quotients()
-    blocks, vector = [stage.block for stage in stages], choose_vector_loop(last)
+    blocks, vector = [stage.block for stage in stages], choose_tile(last).along
     shared = [var for var in last.output_loops if var is not vector and is_shared(blocks, last.stage.values, var)]
     # Loops that move every operand come first: no other iteration reads what they do.
     shared = sorted(by_stride(last.destination, shared), key=lambda v: not all(a.moves_with(v) for a in last.operands))
-    outer = []
+    outer: list[Var] = []
     for var in shared:
         if held <= budget and math.prod(loop.extent for loop in outer) >= threads:
             break

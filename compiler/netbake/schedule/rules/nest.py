@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from netbake.schedule import storage
 from netbake.schedule.instruction import BlockHandle, LoopHandle
@@ -13,6 +15,8 @@ from netbake.schedule.schedule import Schedule
 from netbake.te import dtypes, index
 from netbake.te.expr import Expr, Load, Lookup, Op, Var
 from netbake.te.tensor import Tensor
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,29 @@ class Access:
     def stride(self, var: Var) -> int | None:
         return index.stride(self.address, var)
 
-    def bytes_over(self, loops: Iterable[Var]) -> int:
+    def elements_over(self, loops: Collection[Var]) -> int:
         """About how much of the tensor these loops touch."""
-        count = math.prod(var.extent for var in loops if self.moves_with(var))
-        return min(count, self.tensor.size) * dtypes.size_of(self.tensor.dtype)
+        fixed = self.address.variables.difference(loops)
+        spans = (index.separate(at, fixed)[1].bounds for at in self.indices)
+        box = math.prod(min(high - low + 1, n) for (low, high), n in zip(spans, self.tensor.shape, strict=True))
+        return min(box, math.prod(var.extent for var in loops if self.moves_with(var)))
+
+    def bytes_over(self, loops: Collection[Var]) -> int:
+        return self.elements_over(loops) * dtypes.size_of(self.tensor.dtype)
+
+
+def _remembered(analysis: Callable[[Nest], T]) -> Callable[[Nest], T]:
+    """Keeps an answer until the schedule takes another step."""
+
+    @functools.wraps(analysis)
+    def recall(nest: Nest) -> T:
+        key = analysis, len(nest.schedule.trace.instructions)
+        if key not in nest.answers:
+            nest.answers[key] = analysis(nest)
+        answer: T = nest.answers[key]
+        return answer
+
+    return recall
 
 
 class Nest:
@@ -41,6 +64,7 @@ class Nest:
         self.schedule, self.state = schedule, schedule.state
         self.block: BlockHandle = schedule.get_block(name)
         self.stage = schedule.stage(self.block)
+        self.answers: dict[object, Any] = {}
         self.handles: dict[Var, LoopHandle] = {}
         self._adopt(schedule.get_loops(self.block))
 
@@ -64,25 +88,39 @@ class Nest:
         return [var for var in self.loops if var in self.stage.reducing]
 
     @property
+    @_remembered
+    def term(self) -> Expr | None:
+        return self.stage.term
+
+    @property
+    @_remembered
+    def result(self) -> Expr:
+        return self.stage.result()
+
+    @property
+    @_remembered
     def operands(self) -> list[Access]:
         """What each step of the reduction reads."""
-        term = self.stage.term
-        return [] if term is None else [self._access(load.tensor, load.indices) for load in term.loads]
+        return [] if self.term is None else [self._access(load.tensor, load.indices) for load in self.term.loads]
 
     @property
+    @_remembered
     def sources(self) -> list[Access]:
         """What is read once for each result."""
-        return [self._access(load.tensor, load.indices) for load in self.stage.result().loads]
+        return [self._access(load.tensor, load.indices) for load in self.result.loads]
 
     @property
+    @_remembered
     def destination(self) -> Access:
         return self._access(self.stage.block.output, self.stage.position)
 
     @property
+    @_remembered
     def formulas(self) -> list[Expr]:
-        return [formula for formula in (self.stage.term, self.stage.result()) if formula is not None]
+        return [formula for formula in (self.term, self.result) if formula is not None]
 
     @property
+    @_remembered
     def positions(self) -> list[Expr]:
         """Indices that are used other than as addresses: tested, looked up or turned into numbers."""
         nodes = [node for expr in (*self.formulas, *self.stage.guards) for node in expr.walk()]
@@ -90,6 +128,7 @@ class Nest:
         return [child for node in users for child in node.children if child.dtype == dtypes.INDEX]
 
     @property
+    @_remembered
     def element_bytes(self) -> int:
         """Of the widest values, which decide how many lanes a register has."""
         nodes = [node for expr in self.formulas for node in expr.walk() if node.dtype != dtypes.INDEX]

@@ -16,7 +16,7 @@ from netbake import te
 from netbake.schedule.rules.algorithm import Algorithm, Goal
 from netbake.schedule.rules.block import arrange_block, even_size
 from netbake.schedule.rules.nest import Nest
-from netbake.schedule.rules.tile import LATENCY, PER_CYCLE, pieces
+from netbake.schedule.rules.tile import PER_CYCLE, pieces, step_cycles
 from netbake.schedule.schedule import Schedule
 from netbake.target.core import core
 from netbake.te import Expr, Function, index
@@ -231,7 +231,7 @@ def _panel_vectors(schedule: Schedule, convolution: Convolution, rows: int) -> i
 
     def cycles(height: int, width: int) -> float:
         return sum(
-            row_count * column_count * (max(r * v / PER_CYCLE, (r + v) / PER_CYCLE, LATENCY) + (r + v) / 20 + 1 / 4)
+            row_count * column_count * step_cycles(r * v, r + v)
             for row_count, r in pieces(rows, height)
             for column_count, v in pieces(columns, width)
         )
