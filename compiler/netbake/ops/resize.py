@@ -112,7 +112,7 @@ def _extrapolate(x: Tensor, stretch: _Stretch, coordinates: Array, value: float)
 def _plan(
     x: Tensor, axes: list[int], roi: Static | None, scales: Static | None, sizes: Static | None, policy: str
 ) -> list[_Stretch]:
-    """The axes that change, those that shrink most first."""
+    """The axes that change. Inner ones are slow to gather along, so they come when the tensor is smallest."""
     given = {name: a.ravel() for name, a in {"scales": scales, "sizes": sizes}.items() if a is not None and a.size}
     if len(given) != 1:
         raise NetbakeError("exactly one of scales and sizes must be given")
@@ -140,7 +140,7 @@ def _plan(
     if any(stretch.size and not stretch.extent for stretch in stretches):
         raise NetbakeError(f"cannot enlarge the empty input {list(x.shape)}")
     changed = (s for s in stretches if s.size != s.extent or s.scale != 1 or s.crop != (0, 1))
-    return sorted(changed, key=lambda stretch: stretch.scale)
+    return sorted(changed, key=lambda s: (0, s.axis) if s.scale < 1 else (1, -s.axis))
 
 
 @operator("Resize", since=11)
