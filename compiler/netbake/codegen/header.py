@@ -6,18 +6,10 @@ import json
 from collections.abc import Sequence
 
 from netbake.codegen.entry import arena_bytes
-from netbake.codegen.names import c_names
+from netbake.codegen.names import C_TYPES, c_names
 from netbake.codegen.profile import declare_profile
 from netbake.graph.plan import Plan
-from netbake.te import Tensor, dtypes
-
-C_TYPES = {
-    "bool": "bool",
-    **{dtype: f"{dtype}_t" for dtype in dtypes.INTEGERS},
-    **dict.fromkeys(dtypes.HALVES, "uint16_t"),
-    "float32": "float",
-    "float64": "double",
-}
+from netbake.te import Tensor
 
 _TEMPLATE = """\
 /* The model "{name}". Written by netbake: do not edit. */

@@ -6,6 +6,15 @@ import re
 from collections.abc import Iterable
 
 from netbake.errors import NetbakeError
+from netbake.te import dtypes
+
+C_TYPES = {
+    "bool": "bool",
+    **{dtype: f"{dtype}_t" for dtype in dtypes.INTEGERS},
+    **dict.fromkeys(dtypes.HALVES, "uint16_t"),
+    "float32": "float",
+    "float64": "double",
+}
 
 _KEYWORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class co_await

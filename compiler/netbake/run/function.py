@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from netbake.codegen.llvm import compile_object, spell_module
+from netbake.codegen.backend import back_end, compile_text
 from netbake.errors import NetbakeError
 from netbake.lowering import ir, lower
 from netbake.lowering.ir import LoopFunction, Module
@@ -45,8 +45,8 @@ class BuiltFunction:
         self._threads = (os.cpu_count() or 1) if is_parallel else 1
         self._pool = library.Pool(self._threads)
         with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
-            text = spell_module(Module((dataclasses.replace(function, name=_SYMBOL),)), target)
-            (path := Path(folder, "function.o")).write_bytes(compile_object(text, target))
+            text = back_end(target).spell_module(Module((dataclasses.replace(function, name=_SYMBOL),)), target)
+            compile_text(path := Path(folder, "function.o"), "function", text, target, cc=())
             self._call = ctypes.CFUNCTYPE(ctypes.c_int32)(library.load([path], [_SYMBOL], owner=self)[0])
 
     def __call__(self, *args: Any) -> None:

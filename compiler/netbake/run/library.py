@@ -18,7 +18,7 @@ import numpy as np
 from netbake.codegen.abi import ALIGNMENT
 from netbake.errors import NetbakeError
 from netbake.runtime_files import runtime_folder, runtime_sources
-from netbake.target import Target, llvm
+from netbake.target import Target
 from netbake.te.dtypes import Array
 
 
@@ -77,8 +77,7 @@ def load(objects: Sequence[Path], symbols: Sequence[str], owner: object) -> list
 def check_runs_here(target: Target) -> None:
     """Code for another machine would not link, or would end the process with an illegal instruction."""
     host = Target("native")
-    units = set(llvm.implied_keys(target))
-    if target.architecture != host.architecture or not units <= set(host.keys):
+    if target.architecture not in ("", host.architecture) or not set(target.implied_keys) <= set(host.keys):
         raise NetbakeError(f'this machine cannot run code for "{target}"', hint='Use target="native".')
 
 

@@ -47,46 +47,48 @@ def schedule(kernels: Path, name: str, targets: Sequence[str], threads: int, for
 
 def lower(symbol: str, description: str, source: Path) -> None:
     """Lowers one of the plan's `kernels`. The description is all that it depends on."""
-    from netbake.codegen.llvm import spell_module
+    from netbake.codegen.backend import back_end
     from netbake.lowering import lower
     from netbake.steps.planning import replay
 
     schedule, target = replay(symbol, description)
     with target:
-        write_text(source, f"; {target}\n{spell_module(lower(schedule), target)}")
+        back = back_end(target)
+        write_text(source, f"{back.COMMENT} {target}\n{back.spell_module(lower(schedule), target)}")
 
 
-def codegen(source: Path, kernel: Path) -> None:
-    from netbake.codegen.llvm import compile_object
+def codegen(source: Path, kernel: Path, cc: Sequence[str] = ()) -> None:
+    """`cc` is the user's C compiler with its flags, here and below. Only the `c` back end runs it."""
+    from netbake.codegen.backend import back_end
     from netbake.target import Target
 
-    text = source.read_text(encoding="utf-8")
+    with source.open(encoding="utf-8") as file:
+        target = Target(file.readline().partition(" ")[2])
     with replacing(kernel) as path:
-        path.write_bytes(compile_object(text, Target(text.partition("\n")[0].removeprefix("; "))))
+        back_end(target).write_object(path, source, target, cc)
 
 
-def params(plan: Path, weights: Path, params: Path) -> None:
-    from netbake.codegen.entry import params_symbol
-    from netbake.codegen.llvm import write_params_object
+def params(plan: Path, weights: Path, params: Path, cc: Sequence[str] = ()) -> None:
+    from netbake.codegen.backend import back_end
     from netbake.graph.plan import Plan
     from netbake.graph.recipe import run_recipe
     from netbake.steps.weights import read_weights
 
     model, loaders = Plan.from_json(_read(plan)), read_weights(weights)
-    tensors = ((p.offset, p.view.store(run_recipe(p.recipe, lambda name: loaders[name]()))) for p in model.params)
+    values = (p.view.store(run_recipe(p.recipe, lambda name: loaders[name]())) for p in model.params)
     with replacing(params) as path:
-        write_params_object(path, params_symbol(model.name), model.params_bytes, tensors, model.base_target)
+        back_end(model.base_target).write_params_object(path, model, values, cc)
 
 
-def entry(plan: Path, entry: Path, header: Path, report: Path, profile: bool = False) -> None:
+def entry(plan: Path, entry: Path, header: Path, report: Path, profile: bool = False, cc: Sequence[str] = ()) -> None:
+    from netbake.codegen.backend import back_end, compile_text
     from netbake.codegen.header import write_header
-    from netbake.codegen.llvm import compile_object, spell_entry
     from netbake.codegen.report import describe
     from netbake.graph.plan import Plan
 
     model = dataclasses.replace(Plan.from_json(_read(plan)), profile=profile)
     with replacing(entry) as path:
-        path.write_bytes(compile_object(spell_entry(model, model.base_target), model.base_target))
+        compile_text(path, entry.stem, back_end(model.base_target).spell_entry(model), model.base_target, cc)
     write_text(header, write_header(model))
     write_json(report, describe(model), indent=2)
 

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from netbake import frontend, steps
+from netbake.codegen.backend import back_end
 from netbake.codegen.names import check_model_name
 from netbake.errors import NetbakeError, suggest
+from netbake.target import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +73,7 @@ def compile_graph(options: Options, folder: Path) -> Products:
     steps.entry(plan, objects[0], products.header, products.report, options.profile)
     steps.params(plan, folder / "weights.bin", objects[1])
     for symbol, description in json.loads(plan.read_bytes())["kernels"].items():
-        source = folder / "kernels" / f"{symbol}.ll"
+        source = folder / "kernels" / f"{symbol}{back_end(Target(options.targets[0])).SUFFIX}"
         objects.append(source.with_suffix(".o"))
         steps.lower(symbol, description, source)
         steps.codegen(source, objects[-1])

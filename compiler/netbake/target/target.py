@@ -60,14 +60,18 @@ class Target:
         return self.triple.partition("-")[0]
 
     @cached_property
+    def implied_keys(self) -> tuple[str, ...]:
+        """The vector units and the family of the machine, as far as the back end knows them."""
+        if self.kind != "llvm":
+            return ()
+        from netbake.target import llvm
+
+        return llvm.implied_keys(self)
+
+    @cached_property
     def keys(self) -> tuple[str, ...]:
         """What generic functions go by, most specific first."""
-        implied: tuple[str, ...] = ()
-        if self.kind == "llvm":
-            from netbake.target import llvm
-
-            implied = llvm.implied_keys(self)
-        return tuple(dict.fromkeys([*self.own_keys, *implied, self.kind, "cpu"]))
+        return tuple(dict.fromkeys([*self.own_keys, *self.implied_keys, self.kind, "cpu"]))
 
     @staticmethod
     def current() -> Target | None:

@@ -10,15 +10,13 @@ from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted
 from netbake.codegen.profile import describe_profile, profile_symbol
 from netbake.graph.memory import Address
 from netbake.graph.plan import Plan
-from netbake.target import Target
 from netbake.target.target import X86_LEVELS
 
 _BODY_PARAMS = "ptr %frame, ptr %arena, ptr %params, ptr %inputs, ptr %outputs"
 
 
-def spell_entry(plan: Plan, target: Target) -> str:
-    """`target` is the one that every machine that may call the model can run."""
-    module = ModuleText(target)
+def spell_entry(plan: Plan) -> str:
+    module = ModuleText(plan.base_target)
     _body(module, plan)
     symbol = params_symbol(plan.name)
     module.declare(symbol, f"@{symbol} = external hidden constant i8")

@@ -8,7 +8,10 @@ from pathlib import Path
 import llvmlite.binding as binding
 
 from netbake.codegen.abi import ALIGNMENT
+from netbake.codegen.backend import ByteOrder, Command
+from netbake.codegen.entry import params_symbol
 from netbake.codegen.llvm.text import ModuleText, quoted
+from netbake.graph.plan import Plan
 from netbake.target import Target, llvm
 from netbake.te.dtypes import Array
 
@@ -26,13 +29,17 @@ def compile_object(text: str, target: Target) -> bytes:
     return bytes(machine.emit_object(module))
 
 
-def write_params_object(
-    path: Path, symbol: str, size: int, tensors: Iterable[tuple[int, Array]], target: Target
-) -> None:
-    """Writes an object whose read-only `symbol` has `size` bytes, with each tensor at its offset.
+def write_object(path: Path, source: Path, target: Target, cc: Command) -> None:
+    path.write_bytes(compile_object(source.read_text(encoding="utf-8"), target))
 
-    LLVM is slow with large constants, so it emits only zeros behind a marker, and we write over them.
-    """
+
+def byte_order(target: Target, cc: Command) -> ByteOrder:
+    return ">" if str(llvm.machine(target).target_data).startswith("E") else "<"
+
+
+def write_params_object(path: Path, plan: Plan, values: Iterable[Array], cc: Command) -> None:
+    """LLVM is slow with large constants, so it emits only zeros behind a marker, and we write over them."""
+    symbol, size, target = params_symbol(plan.name), plan.params_bytes, plan.base_target
     zeros = max(size - len(_MARKER), 0)
     parts = f"[{len(_MARKER)} x i8]", f"[{zeros} x i8]"
     text = ModuleText(target)
@@ -41,7 +48,7 @@ def write_params_object(
         f"<{{{parts[0]} c{quoted(_MARKER)}, {parts[1]} zeroinitializer}}>, align {ALIGNMENT}"
     )
     machine = llvm.machine(target)
-    order = ">" if str(machine.target_data).startswith("E") else "<"
+    order = byte_order(target, cc)
     with path.open("wb") as file:
         blank = machine.emit_object(binding.parse_assembly(str(text)))
         start = blank.index(_MARKER)
@@ -49,6 +56,6 @@ def write_params_object(
         del blank
         file.seek(start)
         file.write(bytes(len(_MARKER)))
-        for offset, values in tensors:
-            file.seek(start + offset)
-            file.write(values.view(f"u{values.itemsize}").astype(f"{order}u{values.itemsize}", copy=False).data)
+        for param, tensor in zip(plan.params, values, strict=True):
+            file.seek(start + param.offset)
+            file.write(tensor.view(f"u{tensor.itemsize}").astype(f"{order}u{tensor.itemsize}", copy=False).data)

@@ -1,0 +1,97 @@
+"""Spells a model's entry in C."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netbake.codegen.c.kernel import FRAME
+from netbake.codegen.c.text import FileText, FunctionText, string
+from netbake.codegen.entry import Code, Field, Record, Symbol, Zeros, body_symbol, describe_model, params_symbol
+from netbake.codegen.header import write_header
+from netbake.codegen.names import c_names
+from netbake.codegen.profile import describe_profile, profile_symbol
+from netbake.graph.memory import Address
+from netbake.graph.plan import Plan
+from netbake.te import Tensor
+
+_BODY_PARAMS = f"{FRAME}, unsigned char *arena, const void *params, const void *const *inputs, void *const *outputs"
+_PROFILING = """\
+uint64_t netbake_profile_begin(const netbake_profile *profile);
+uint64_t netbake_profile_record(const netbake_profile *profile, size_t call, uint64_t start);"""
+
+
+def spell_entry(plan: Plan) -> str:
+    file, name = FileText(), plan.name
+    file.declare(write_header(plan))
+    file.declare(f"extern NETBAKE_HIDDEN const struct {params_symbol(name)} {params_symbol(name)};")
+    _body(file, plan)
+    _define(file, f"{name}_model", describe_model(plan))
+    if plan.profile:
+        _define(file, profile_symbol(name), describe_profile(plan))
+
+    run = FunctionText(file)
+    inputs, outputs = _array(run, "inputs", plan.inputs), _array(run, "outputs", plan.outputs)
+    run.do(f"return netbake_run(&{name}_model, context, {inputs}, {outputs});")
+    tensors = f"const {name}_inputs *inputs, const {name}_outputs *outputs"
+    run.define(f"NETBAKE_HIDDEN netbake_status {name}_run(const netbake_context *context, {tensors})")
+
+    reset = FunctionText(file)
+    reset.do(f"return netbake_reset(&{name}_model, context);")
+    reset.define(f"NETBAKE_HIDDEN netbake_status {name}_reset(const netbake_context *context)")
+    return str(file)
+
+
+def _body(file: FileText, plan: Plan) -> None:
+    [variant], code = plan.variants, FunctionText(file)
+    code.do("int32_t status = NETBAKE_OK;")
+    profile = f"&{profile_symbol(plan.name)}"
+    if plan.profile:
+        file.declare(_PROFILING)
+        code.do(f"uint64_t start = netbake_profile_begin({profile});")
+    with code.declaring("frame", "arena", "params", "inputs", "outputs", *["start"] * plan.profile):
+        for number, (call, symbol) in enumerate(zip(plan.memory.calls, variant.symbols, strict=True)):
+            pointers = [_pointer(address) for address in (call.scratch, *call.arguments)]
+            file.declare(f"NETBAKE_HIDDEN int32_t {symbol}({FRAME}{', void *' * len(pointers)});")
+            code.do(f"if (!status) status = {symbol}(frame, {', '.join(pointers)});")
+            if plan.profile:
+                code.do(f"if (!status) start = netbake_profile_record({profile}, {number}, start);")
+    code.do("return status;")
+    code.define(f"static int32_t {body_symbol(plan.name)}({_BODY_PARAMS})")
+
+
+def _pointer(address: Address) -> str:
+    base = f"{address.space}[{address.number}]" if address.space in ("inputs", "outputs") else address.space
+    return f"(char *){base} + {address.offset}" if address.offset else f"(char *){base}"
+
+
+def _array(code: FunctionText, struct: str, tensors: Sequence[Tensor]) -> str:
+    """The members of the struct of inputs or outputs, as the array that netbake_run takes."""
+    if not tensors:
+        code.do(f"(void){struct};")
+        return "NULL"
+    members = ", ".join(f"{struct}->{member}" for member in c_names(tensor.name for tensor in tensors))
+    return f"{struct} ? ({'const ' * (struct == 'inputs')}void *const[]){{{members}}} : NULL"
+
+
+def _define(file: FileText, symbol: str, record: Record) -> None:
+    file.definitions.append(f"\nNETBAKE_HIDDEN const {record.type} {symbol} = {_data(file, record)};")
+
+
+def _data(file: FileText, field: Field) -> str:
+    match field:
+        case int(value) | Code(value):
+            return f"{value}u"
+        case Symbol(name):
+            return f"&{name}"
+        case Zeros(size):
+            name = f"zeros{len(file.definitions)}"
+            file.declare(f"static uint64_t {name}[{-(-size // 8)}];")
+            return f"(void *){name}"
+        case str():
+            return string(field)
+        case Record(_, fields):
+            return f"{{{', '.join(_data(file, member) for member in fields)}}}"
+    if not field:
+        return "NULL"
+    element = field[0].type if isinstance(field[0], Record) else "size_t"
+    return file.constant(element, [_data(file, member) for member in field])

@@ -1,0 +1,133 @@
+"""Spells the loop IR as C functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netbake.codegen.abi import Status
+from netbake.codegen.c.expressions import Expressions
+from netbake.codegen.c.text import FileText, FunctionText, Value, type_of
+from netbake.lowering import ir
+from netbake.lowering.ir import THREAD, Allocate, Body, For, If, Let, LoopFunction, Module, Prefetch, Store
+from netbake.schedule.state import LoopKind
+from netbake.target import Target
+from netbake.te.expr import Expr, Op, Scalar, Var
+from netbake.te.tensor import Tensor
+
+FRAME = "const struct netbake_frame *frame"
+
+_PARALLEL = f"int32_t netbake_parallel({FRAME}, size_t count, int32_t (*task)(void *, size_t, size_t), void *closure);"
+# The address may lie outside the tensor, where C allows no pointer arithmetic.
+_PREFETCH = """\
+#ifdef __GNUC__
+#define NETBAKE_PREFETCH(p, i) __builtin_prefetch((const void *)((uintptr_t)(p) + (uintptr_t)(i) * sizeof *(p)), 0, 2)
+#else
+#define NETBAKE_PREFETCH(p, i) ((void)(p), (void)(i))
+#endif"""
+
+
+def spell_module(module: Module, target: Target) -> str:
+    file = FileText()
+    file.declare("struct netbake_frame;")
+    for function in module.functions:
+        _Kernel(file, function).define(f"NETBAKE_HIDDEN int32_t {function.name}", function.params, function.body)
+    return str(file)
+
+
+class _Kernel:
+    def __init__(self, file: FileText, function: LoopFunction) -> None:
+        self.file, self.function = file, function
+        self.code = FunctionText(file)
+        self.exprs = Expressions(self.code)
+
+    def define(self, head: str, params: Sequence[Tensor | Expr], body: Body) -> None:
+        """Tensors arrive as `void *`, so that the entry can declare a kernel without knowing its types."""
+        written = {statement.tensor for statement in ir.walk(body) if isinstance(statement, Store)}
+        declarations = [FRAME, "void *restrict scratch"]
+        for number, param in enumerate(params):
+            name = self.bind(param)
+            if isinstance(param, Tensor):
+                declarations.append(f"void *restrict arg{number}")
+                element = type_of(param.dtype, in_memory=True)
+                self.code.do(f"{'' if param in written else 'const '}{element} *{name} = arg{number};")
+            else:
+                declarations.append(f"{type_of(param.dtype)} {name}")
+        self.code.do(f"int32_t status = {Status.OK};")
+        with self.code.declaring("frame", "scratch", *map(str, self.exprs.named.values())):
+            self.statements(body)
+        self.code.do("return status;")
+        signature = f"{head}({', '.join(declarations)})"
+        self.file.declare(f"{signature};")
+        self.code.define(signature)
+
+    def bind(self, key: Tensor | Expr) -> str:
+        assert isinstance(key, Tensor | Scalar | Var)
+        self.exprs.named[key] = Value(name := self.code.fresh(key.name))
+        return name
+
+    def statements(self, body: Body) -> None:
+        for statement in body:
+            match statement:
+                case Store():
+                    self.store(statement)
+                case Prefetch(tensor, address):
+                    self.file.declare(_PREFETCH)
+                    self.code.do(f"NETBAKE_PREFETCH({self.exprs.named[tensor]}, {self.exprs.sum(address)});")
+                case For(_, LoopKind.PARALLEL):
+                    self.parallel(statement)
+                case For(var, _, inner):
+                    name = self.code.fresh(var.name)
+                    with self.exprs.scope(f"for (ptrdiff_t {name} = 0; {name} < {var.extent}; {name}++)"):
+                        self.exprs.named[var] = Value(name)
+                        self.statements(inner)
+                case If(condition, inner):
+                    with self.exprs.scope(f"if ({self.exprs.value(condition)})"):
+                        self.statements(inner)
+                case Let() | Allocate():
+                    with self.exprs.scope(), self.code.declaring(self.introduce(statement)):
+                        self.statements(statement.body)
+            self.exprs.forget_data()
+
+    def introduce(self, statement: Let | Allocate) -> str:
+        if isinstance(statement, Let):
+            value = self.exprs.sum(statement.value)
+            self.code.do(f"ptrdiff_t {(name := self.bind(statement.var))} = {value};")
+            return name
+        name, element = self.bind(statement.tensor), type_of(statement.tensor.dtype, in_memory=True)
+        if statement.offset is None:
+            self.code.do(f"{element} {name}[{max(self.function.views[statement.tensor].span, 1)}];")
+        else:
+            self.code.do(f"{element} *{name} = (void *)((char *)scratch + {self.exprs.value(statement.offset)});")
+        return name
+
+    def store(self, store: Store) -> None:
+        (address,), value = store.indices, self.exprs.value(store.value)
+        if isinstance(address, Op) and address.name == "stack":
+            for number, place in enumerate(address.args):
+                self.code.do(f"{self.exprs.element(store.tensor, place)} = {value.lane(number)};")
+        else:
+            self.code.do(f"{self.exprs.element(store.tensor, address, store.width)} = {value};", store.width)
+
+    def parallel(self, loop: For) -> None:
+        """The body becomes a function of its own, which the runtime calls through a task that unpacks arguments."""
+        name, captured = f"{self.function.name}_part{len(self.file.definitions)}", self.exprs.named
+        _Kernel(self.file, self.function).define(f"static int32_t {name}", [*captured, loop.var, THREAD], loop.body)
+
+        types = {
+            str(value): "void *" if isinstance(k, Tensor) else f"{type_of(k.dtype)} " for k, value in captured.items()
+        }
+        types = {"frame": FRAME.removesuffix("frame"), "scratch": "void *", **types}
+        self.file.declare(f"struct {name} {{ {' '.join(f'{kind}{member};' for member, kind in types.items())} }};")
+        task = FunctionText(self.file)
+        task.do(f"const struct {name} *closure = argument;")
+        task.do(
+            f"return {name}({''.join(f'closure->{member}, ' for member in types)}(ptrdiff_t)index, (ptrdiff_t)thread);"
+        )
+        task.define(f"static int32_t {name}_task(void *argument, size_t index, size_t thread)")
+
+        self.file.declare(_PARALLEL)
+        values = ", ".join(f"(void *){member}" if kind == "void *" else member for member, kind in types.items())
+        result = self.code.let(
+            "int32", f"netbake_parallel(frame, {loop.var.extent}, {name}_task, &(struct {name}){{{values}}})"
+        )
+        self.code.do(f"if ({result}) status = {result};")
