@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
+import netbake
 from netbake.errors import NetbakeWarning
-from netbake.frontend import import_model
-from netbake.graph.evaluate import evaluate_graph
 from support import needs
-from support.specs import Project, assert_close, noise, random_weights
+from support.specs import assert_close, noise, random_weights
 
 FIRST = "weights: w.npz\ninputs: {x: {shape: [1, 2]}}\n"
 
@@ -20,10 +19,9 @@ def weights(project):
 
 
 def test_the_example_gives_pytorchs_answers():
-    example = Project(needs.shared("example"))
-    model, data = import_model("tiny.yaml", dims={}, locate=example.locate), np.load(example.locate("check.npz"))
+    model, data = netbake.compile(needs.shared("example", "tiny.yaml")), np.load(needs.shared("example", "check.npz"))
     for image, scores in zip(data["image"], data["scores"], strict=True):
-        assert_close(evaluate_graph(model.graph, model.weights, {"image": image})["scores"], scores)
+        assert_close(model.run({"image": image})["scores"], scores)
 
 
 def test_a_key_that_is_read_twice_is_one_weight(project, weights):

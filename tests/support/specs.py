@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import netbake
 from netbake import NetbakeError
 from netbake.frontend import import_model
-from netbake.graph.evaluate import evaluate_graph
 
 
 def noise(*shape, seed=0):
@@ -43,9 +43,11 @@ class Project:
         self.write(name, spec)
         return import_model(name, dims=dims, locate=self.locate)
 
+    def compile(self, spec):
+        return netbake.compile(self.write("model.yaml", spec))
+
     def run(self, spec, **inputs):
-        model = self.load(spec)
-        return evaluate_graph(model.graph, model.weights, inputs)
+        return self.compile(spec).run(inputs)
 
     def error(self, spec, name="model.yaml", **dims):
         with pytest.raises(NetbakeError) as caught:
