@@ -1,5 +1,6 @@
 """The example models, compiled, against answers from elsewhere."""
 
+import re
 import runpy
 
 import numpy as np
@@ -27,6 +28,15 @@ def downloads(tmp_path, monkeypatch):
 def test_the_spec_agrees_with_the_script_that_made_its_weights(name, source, result):
     model, data = netbake.compile(MODELS / name / f"{name}.yaml"), np.load(MODELS / name / "check.npz")
     assert_close(np.stack([model.run({source: case})[result] for case in data[source]]), data[result])
+
+
+def test_digits_reads_the_held_out_images():
+    model = netbake.compile(MODELS / "digits" / "digits.yaml")
+    samples = re.findall(r'\{(\d), "(\w{64})"\}', (MODELS / "digits" / "held_out.h").read_text())
+    images = ((np.frombuffer(ink.encode(), "uint8") - ord("a")).reshape(1, 1, 8, 8) / 16 for _, ink in samples)
+    answers = [model.run({"image": image})["scores"].argmax() for image in images]
+    assert len(samples) == 359
+    assert np.mean(np.equal(answers, [int(label) for label, _ in samples])) >= 0.97
 
 
 def test_resnet18_agrees_with_onnxruntime(downloads):

@@ -53,6 +53,12 @@ def test_operators_that_the_standard_defines_by_others(run_layer):
     assert_close(run_layer("onnx.MeanVarianceNormalization, axes: [1]", x), expected)
 
 
+@pytest.mark.parametrize(("keys", "shape"), [("value: [[1.5, 2]]", (1, 2)), ("value_floats: []", (0,))])
+def test_onnx_constant(project, keys, shape):
+    y = project.load(f"inputs: {{x: {{shape: [1]}}}}\nlayers: [{{op: onnx.Constant, {keys}}}]").graph.outputs["output"]
+    assert (y.shape, y.dtype) == (shape, "float32")
+
+
 def test_a_plugin_operator_goes_by_its_registered_name(project, monkeypatch):
     monkeypatch.setattr(registry, "_OPERATORS", dict(registry._OPERATORS))
 
@@ -78,6 +84,7 @@ def test_every_operator_has_keys():
         ("onnx.Resise", 'unknown op "onnx.Resise"\n  Did you mean "onnx.Resize"'),
         ("Resize", 'Did you mean "onnx.Resize"'),
         ("onnx.Elu, alfa: 1", 'unknown key "alfa"\n  Did you mean "alpha"'),
+        ("onnx.netbake.Repeat", "unknown op"),
         ("onnx.Concat", 'the key "axis" is missing'),
         ("onnx.RandomNormalLike", "RandomNormalLike"),
     ],

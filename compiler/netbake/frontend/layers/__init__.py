@@ -26,7 +26,7 @@ def find_layer_type(op: str, opset: int) -> LayerType | None:
     if op.lower() in BUILT_IN:
         return BUILT_IN[op.lower()]
     wanted = op.lower().removeprefix("onnx.")
-    name = next((name for name in operator_names() if name.lower() == wanted), None)
+    name = next((name for name in _public_operators() if name.lower() == wanted), None)
     if name is None and wanted != op.lower():
         from netbake.frontend.layers.standard import find_standard_layer
 
@@ -43,8 +43,12 @@ def is_exact_op(op: str) -> bool:
 
 
 def op_names() -> list[str]:
-    return [*BUILT_IN, *(name if is_exact_op(name) else f"onnx.{name}" for name in operator_names())]
+    return [*BUILT_IN, *(name if is_exact_op(name) else f"onnx.{name}" for name in _public_operators())]
 
 
 def _is_from_plugin(operator: Operator) -> bool:
     return not operator.function.__module__.startswith("netbake.ops.")
+
+
+def _public_operators() -> list[str]:
+    return [name for name in operator_names() if not name.startswith("netbake.")]

@@ -48,11 +48,11 @@ class StandardLayer:
         attributes, count = split_keys(keys)
         names = ["" if operand is None else f"{layer.name}:input{i}" for i, operand in enumerate(inputs)]
         outputs = [layer.name, *(f"{layer.name}.{i}" for i in range(1, count))]
-        protos: dict[str, Any] = {
-            name: onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-            for name, value in attributes.items()
-        }
-        node = onnx.helper.make_node(self.schema.name, names, outputs, name=layer.name, **protos)
+        node = onnx.helper.make_node(self.schema.name, names, outputs, name=layer.name)
+        for name, value in attributes.items():
+            stored = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            kind: Any = self.schema.attributes[name].type
+            node.attribute.append(onnx.helper.make_attribute(name, stored, attr_type=kind.value))
         model = onnx.ModelProto(opset_import=[onnx.helper.make_opsetid("", self.opset)])
         model.graph.node.append(node)
         given = {name: layer.typed(x, inputs) for name, x in zip(names, inputs, strict=True) if x is not None}
