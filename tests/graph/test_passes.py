@@ -1,0 +1,85 @@
+"""What the graph passes make of small models, whose results must stay those of ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+from netbake.graph.optimize import optimize
+from netbake.run.model import compile_imported
+from support.onnx_graphs import assert_matches_onnxruntime, imported, noise, parse
+
+NORM = {"scale": noise(16), "shift": noise(16, seed=1), "mean": noise(16, seed=2), "var": np.abs(noise(16, seed=3))}
+
+
+def kernels_of(text, inputs, **constants):
+    model = parse(text, **constants)
+    assert_matches_onnxruntime(model, inputs, rtol=1e-4, atol=1e-4)
+    return [kernel.function for kernel in optimize(imported(model).graph).kernels]
+
+
+def test_constants_are_folded():
+    [kernel] = kernels_of(
+        "g (float[4,6] x) => (y) { t = Transpose(w)  e = Exp(t)  y = Add(x, e) }", {"x": noise(4, 6)}, w=noise(6, 4)
+    )
+    assert "exp" not in str(kernel)
+
+
+def test_batch_norm_is_folded_and_the_rest_is_fused():
+    text = """g (float[1,4,6,6] x, float[1,16,6,6] skip) => (y) {
+        c = Conv<pads=[1,1,1,1]>(x, w, b)  n = BatchNormalization(c, scale, shift, mean, var)
+        a = Add(n, skip)  s = Sigmoid(a)  y = Mul(a, s) }"""
+    inputs = {"x": noise(1, 4, 6, 6), "skip": noise(1, 16, 6, 6)}
+    [kernel] = kernels_of(text, inputs, w=noise(16, 4, 3, 3), b=noise(16), **NORM)
+    assert sorted(constant.shape for constant in kernel.constants) == [(16,), (16, 4, 3, 3)]
+
+
+def test_a_scale_is_not_folded_past_another_reader():
+    text = "g (float[3,8] x) => (y) { m = MatMul(x, w)  s = Mul(m, scale)  t = Tanh(s)  y = Add(t, m) }"
+    assert len(kernels_of(text, {"x": noise(3, 8)}, w=noise(8, 16), scale=noise(16))) == 1
+
+
+def test_channels_go_last_between_convolutions():
+    text = """g (float[1,3,6,7] x) => (y) {
+        a = Conv(x, first)  p = MaxPool<kernel_shape=[2,2]>(a)  y = Conv(p, second) }"""
+    kernels = kernels_of(text, {"x": noise(1, 3, 6, 7)}, first=noise(16, 3, 1, 1), second=noise(8, 16, 1, 1))
+    assert [kernel.outputs[0].shape for kernel in kernels] == [(1, 6, 7, 16), (1, 5, 6, 16), (1, 8, 5, 6)]
+
+
+def test_views_and_concatenation_copy_nothing():
+    text = """g (float[6,8] x) => (y) {
+        a = MatMul(x, first)  r = Reshape(a, shape)  t = Transpose<perm=[1,0,2]>(r)  b = MatMul(t, second)
+        c = Relu(t)  y = Concat<axis=2>(b, c) }"""
+    constants = {"first": noise(8, 32), "second": noise(16, 5), "shape": np.int64([6, 2, 16])}
+    assert [k.name for k in kernels_of(text, {"x": noise(6, 8)}, **constants)] == [
+        "matmul",
+        "reshape_transpose_matmul_concat",
+        "reshape_transpose_relu_concat",
+    ]
+
+
+def test_attention_is_one_kernel():
+    text = """g (float[2,9,8] q, float[2,9,8] k, float[2,9,8] v) => (y) {
+        t = Transpose<perm=[0,2,1]>(k)  s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, v) }"""
+    assert len(kernels_of(text, {name: noise(2, 9, 8, seed=seed) for seed, name in enumerate("qkv")})) == 1
+
+
+def test_int8_weights_are_stored_as_int8():
+    text = "g (float[3,64] x) => (y) { w = DequantizeLinear(q, scale)  y = MatMul(x, w) }"
+    [kernel] = kernels_of(text, {"x": noise(3, 64)}, q=noise(64, 32, dtype="int8"), scale=noise(32))
+    assert max(kernel.constants, key=lambda tensor: tensor.size).dtype == "int8"
+
+
+def test_equal_layers_share_code_and_a_shared_weight_is_stored_once():
+    text = "g (float[4,16] x) => (y) { a = MatMul(x, w)  b = MatMul(a, w)  c = MatMul(b, other)  y = MatMul(c, w) }"
+    report = compile_imported(imported(parse(text, w=noise(16, 16), other=noise(16, 16)))).report
+    assert len({symbol for kernel in report["kernels"] for symbol in kernel["symbols"]}) == 1
+    assert report["params_bytes"] == 2 * 16 * 16 * 4
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_kernels_do_not_depend_on_weight_values(seed):
+    def kernels(seed):
+        text = "g (float[2,16] x) => (y) { n = BatchNormalization(x, scale, shift, mean, var)  y = PRelu(n, slope) }"
+        constants = {name: value * (seed + 1) for name, value in NORM.items()}
+        return optimize(imported(parse(text, slope=np.float32([seed]), **constants)).graph).to_json()
+
+    assert kernels(seed) == kernels(0)
