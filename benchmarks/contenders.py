@@ -1,0 +1,65 @@
+"""netbake and its peers, each called from Python in the way that is quickest for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnxruntime
+import openvino
+
+import netbake
+from benchmarks.suite import Subject
+from netbake.te.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`run` is what is timed. `outputs` gives the results of the latest run."""
+
+    run: Callable[[], object]
+    outputs: Callable[[], Mapping[str, Array]]
+
+
+def compiled(model: netbake.Model, inputs: Mapping[str, Array]) -> Contender:
+    """Unlike its peers, it pays for copying inputs in and outputs out."""
+    return Contender(lambda: model.run(inputs), lambda: model.run(inputs))
+
+
+def onnx_runtime(subject: Subject, inputs: Mapping[str, Array], threads: int) -> Contender:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    for name, size in subject.dims.items():
+        options.add_free_dimension_override_by_name(name, size)
+    session = onnxruntime.InferenceSession(subject.path, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    outputs = {name: np.empty_like(value) for name, value in zip(names, session.run(None, inputs), strict=True)}
+    # Binding the buffers once spares each call its conversions and allocations.
+    binding = session.io_binding()
+    for name, value in inputs.items():
+        binding.bind_cpu_input(name, value)
+    for name, value in outputs.items():
+        binding.bind_output(name, "cpu", 0, value.dtype, value.shape, value.ctypes.data)
+    return Contender(lambda: session.run_with_iobinding(binding), lambda: outputs)
+
+
+def open_vino(subject: Subject, inputs: Mapping[str, Array], threads: int) -> Contender:
+    core = openvino.Core()
+    model = core.read_model(subject.path)
+    model.reshape({name: list(value.shape) for name, value in inputs.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",  # it would pick bfloat16 where the CPU has that
+    }
+    executable = core.compile_model(model, "CPU", settings)
+    request = executable.create_infer_request()
+    request.infer(dict(inputs))
+    # The Python wrapper of `infer` converts its arguments and results on every call; the method beneath it does less.
+    infer = super(openvino.InferRequest, request).infer
+    return Contender(
+        lambda: infer({}, True, False),
+        lambda: {name: request.get_tensor(port).data for port in executable.outputs for name in port.names},
+    )
