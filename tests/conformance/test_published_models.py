@@ -11,7 +11,10 @@ from support.onnx_graphs import assert_same
 MODELS = {  # with their tolerances
     **dict.fromkeys(["dtln_2", "go1_policy", "godot_flyby_policy", "gtcrn_stream", "iris_mlp", "mnist_cntk"], 1e-4),
     **dict.fromkeys(["ppocr_cls", "silero_vad", "silero_vad_16k", "ultraface_rfb320"], 1e-4),
-    **{"basic_pitch": 0.005, "mlperf_kws_qdq": 0.05, "shufflenet_v2_int8": 0.05, "squeezenet_fp16": 0.02},
+    "basic_pitch": 0.005,
+    "mlperf_kws_qdq": 0.05,
+    "shufflenet_v2_int8": 0.05,
+    "squeezenet_fp16": 0.02,
 }
 
 

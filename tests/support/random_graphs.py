@@ -13,7 +13,7 @@ MAX_ELEMENTS = 20_000
 
 
 class Sketch:
-    """A graph under construction. Each `draw_` method adds an operator on the value `x`, if it has one for that shape."""
+    """A graph under construction. Each `draw_` method adds an operator on the value `x`, if its shape allows."""
 
     def __init__(self, seed):
         self.random, self.normal = random.Random(seed), np.random.default_rng(seed).standard_normal

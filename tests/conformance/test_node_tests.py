@@ -1,0 +1,102 @@
+"""ONNX's own tests of single operators, run through `netbake.onnx_backend`.
+
+Compiling them all takes five minutes, and NETBAKE_COMPILE_ALL=1 asks for that. Otherwise a few cases of each operator
+and type are compiled, and the evaluator runs the graphs of the rest.
+"""
+
+import functools
+import os
+import re
+import types
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+
+from netbake import NetbakeError, onnx_backend
+from netbake.graph.evaluate import evaluate_graph
+from netbake.ops.casting import TYPE_CODES
+from netbake.te.dtypes import STORABLE
+from support.onnx_graphs import assert_same, run_onnxruntime
+
+COMPILED_PER_KIND = 6
+
+# Each line has a test, and the operator that its error must name.
+REFUSED = dict(line.split() for line in Path(__file__).with_name("refused.txt").read_text().splitlines())
+
+# These ask for more digits than their own arithmetic has: log(1 + 1e-18), or a zero that is someone else's rounding
+# error. They are held to the precision of the type, relative to the largest output.
+ROUNDED = re.compile(
+    r"test_(logsoftmax_small_log_probability_.*_expanded.*|dft_inverse(_opset19)?|attention_4d_causal_fp16_expanded)"
+)
+
+# The stored result counts places beyond the padding in the divisor. ONNX Runtime and PyTorch do not.
+MISTAKEN = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+
+@functools.cache
+def node_tests():
+    """Those in ONNX's own domain, on tensors of the types that netbake has."""
+    with warnings.catch_warnings(action="ignore"):
+        cases = load_model_tests(kind="node")
+    codes = {TYPE_CODES[dtype] for dtype in STORABLE}
+    return {
+        case.name: case
+        for case in cases
+        if all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
+        and all(
+            info.type.tensor_type.elem_type in codes for info in (*case.model.graph.input, *case.model.graph.output)
+        )
+    }
+
+
+@functools.cache
+def compiled_tests():
+    if os.environ.get("NETBAKE_COMPILE_ALL"):
+        return set(node_tests())
+    kinds = {}
+    for name, case in node_tests().items():
+        graph = case.model.graph
+        if len(graph.node) == 1:
+            kinds.setdefault(
+                (graph.node[0].op_type, *(x.type.tensor_type.elem_type for x in graph.input[:1])), []
+            ).append(name)
+    return {name for names in kinds.values() for name in names[:: -(-len(names) // COMPILED_PER_KIND)]}
+
+
+def evaluated(model):
+    return types.SimpleNamespace(run=functools.partial(evaluate_graph, model.graph, model.weights))
+
+
+def arrays(values):
+    return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in values]
+
+
+@pytest.mark.parametrize("name", [name for name in node_tests() if name not in REFUSED])
+def test_passes(name, monkeypatch):
+    if name not in compiled_tests():
+        monkeypatch.setattr(onnx_backend, "compile_imported", evaluated)
+    case = node_tests()[name]
+    prepared = onnx_backend.prepare(case.model)
+    for inputs, outputs in case.data_sets:
+        inputs, outputs = arrays(inputs), arrays(outputs)
+        if name == MISTAKEN:
+            outputs = run_onnxruntime(case.model, {"x": inputs[0]})
+        for actual, expected in zip(prepared.run(inputs), outputs, strict=True):
+            rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol  # as in ONNX's runner
+            atol = np.finfo(expected.dtype).eps * abs(expected).max() if ROUNDED.fullmatch(name) else case.atol
+            assert_same([actual], [expected], rtol=rtol, atol=atol)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_is_refused_by_name(name):
+    case = node_tests()[name]
+    with pytest.raises(NetbakeError, match=REFUSED[name]):
+        onnx_backend.run_model(case.model, arrays(case.data_sets[0][0]))
+
+
+def test_the_cases_are_all_there():
+    assert len(node_tests()) >= 1987
