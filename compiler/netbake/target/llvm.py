@@ -8,8 +8,9 @@ from typing import Any
 
 import llvmlite.binding as binding
 
-from netbake.errors import NetbakeError
-from netbake.target.target import X86_LEVELS, Target
+from netbake.errors import NetbakeError, suggest
+from netbake.target.target import PRESETS, X86_LEVELS, Machine, Target, parse
+from netbake.target.trial import check_machine
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
@@ -30,24 +31,42 @@ _EVIDENCE = {
     "sse": r"mulps|vfmadd\w+ps",
     "neon": r"fmla\S*\s+v\d+|fmla\.4s",
 }
+_ARCHITECTURES = ("aarch64", "armv7a", "i686", "riscv32", "riscv64", "s390x", "thumbv7em", "wasm32", "x86_64")
 _FAMILIES = {"x86": r"x86_64|i\d86", "arm64": r"aarch64|arm64", "arm": r"(arm|thumb)(?!64)", "riscv": r"riscv"}
 
 
-def resolve(triple: str, cpu: str, features: tuple[str, ...]) -> tuple[str, str, tuple[str, ...]]:
-    """Fills in what is left to this machine."""
+@functools.cache
+def resolve(asked: Machine) -> Machine:
+    """Fills in what is left to this machine, and refuses what LLVM would ignore or abort on."""
+    triple, cpu, features, abi = machine = _completed(asked)
+    try:
+        binding.Target.from_triple(triple)
+    except RuntimeError:
+        hint = suggest(triple.partition("-")[0], _ARCHITECTURES) + ' The kind "c" serves any machine with a C compiler.'
+        raise NetbakeError(f'LLVM has no back end for "{triple}"', hint=hint.strip()) from None
+    # The presets are known to work, which spares most builds the trial.
+    if Machine(triple.replace("-pc-", "-unknown-"), cpu, features, abi) not in _presets():
+        check_machine(machine)
+    return machine
+
+
+def _completed(asked: Machine) -> Machine:
+    triple, cpu, features, abi = asked
     host = binding.get_process_triple()
     if cpu == "native":
         if triple and triple.partition("-")[0] != host.partition("-")[0]:
             raise NetbakeError(f'-mcpu=native is this machine\'s CPU, which does not run "{triple}"')
         cpu = binding.get_host_cpu_name()
-        features = (*sorted(binding.get_host_cpu_features().flatten().split(",")), *features)
+        features = (*sorted(filter(None, binding.get_host_cpu_features().flatten().split(","))), *features)
     if not triple:
         triple = "x86_64-unknown-linux-gnu" if cpu in X86_LEVELS and not host.startswith("x86_64") else host
-    try:
-        binding.Target.from_triple(triple)
-    except RuntimeError:
-        raise NetbakeError(f'LLVM has no back end for "{triple}"') from None
-    return triple, cpu or ("x86-64" if triple.startswith("x86_64") else ""), tuple(filter(None, features))
+    last_mentions = tuple(dict.fromkeys(reversed(features)))[::-1]
+    return Machine(triple, cpu or ("x86-64" if triple.startswith("x86_64") else ""), last_mentions, abi)
+
+
+@functools.cache
+def _presets() -> set[Machine]:
+    return {_completed(parse(preset)[1]) for preset in PRESETS}
 
 
 def is_hosted(target: Target) -> bool:

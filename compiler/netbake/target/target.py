@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from netbake.errors import NetbakeError, suggest
+from netbake.scopes import Scopes
 
 KINDS = ("llvm", "c")
 X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
@@ -24,17 +25,19 @@ _OPTIONS = ("-mtriple", "-mcpu", "-mattr", "-mabi", "-keys")
 _VENDORS = ("unknown", "pc", "apple", "ibm", "w64")
 
 
-class _Scopes(threading.local):
-    def __init__(self) -> None:
-        self.stack: list[Target] = []
+_scopes: Scopes[Target] = Scopes()
 
 
-_scopes = _Scopes()
+class Machine(NamedTuple):
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+    abi: str
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Target:
-    """Made from a preset, or from a kind and options. `native` is resolved at once, so equal targets mean equal code."""
+    """Made from a preset, or from a kind and options. `native` is resolved at once: equal targets mean equal code."""
 
     kind: str
     triple: str
@@ -44,14 +47,14 @@ class Target:
     own_keys: tuple[str, ...]
 
     def __init__(self, text: str | Target) -> None:
-        kind, options = _parse(str(text))
-        triple, cpu = _with_vendor(options.get("-mtriple", "")), options.get("-mcpu", "")
-        features = _items(options.get("-mattr", ""))
+        if not isinstance(text, str | Target):
+            raise NetbakeError(f'a target is text, such as "native" or "llvm -mcpu=skylake", not {text!r}')
+        kind, machine, keys = parse(str(text))
         if kind == "llvm":
             from netbake.target import llvm
 
-            triple, cpu, features = llvm.resolve(triple, cpu, features)
-        values = (kind, triple, cpu, features, options.get("-mabi", ""), _items(options.get("-keys", "")))
+            machine = llvm.resolve(machine)
+        values = (kind, *machine, keys)
         for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 
@@ -76,7 +79,7 @@ class Target:
     @staticmethod
     def current() -> Target | None:
         """The target of this thread's innermost `with` block."""
-        return _scopes.stack[-1] if _scopes.stack else None
+        return _scopes.innermost
 
     def __enter__(self) -> Target:
         _scopes.stack.append(self)
@@ -95,20 +98,38 @@ class Target:
         return f"Target({str(self)!r})"
 
 
-def _parse(text: str) -> tuple[str, dict[str, str]]:
+def parse(text: str) -> tuple[str, Machine, tuple[str, ...]]:
+    """The kind, the machine and the keys. Options after a preset replace its own, except that features add up."""
     first, *words = text.split() or [""]
     kind, *preset = PRESETS.get(first, first).split() or [""]
     if kind not in KINDS:
-        raise NetbakeError(f'unknown target "{kind}"', hint=suggest(kind, [*KINDS, *PRESETS]))
+        hint = (
+            f'Start with a kind, as in "llvm {first}".' if first.startswith("-") else suggest(kind, [*KINDS, *PRESETS])
+        )
+        raise NetbakeError(f'unknown target "{kind}"', hint=hint)
+    base, own = _options(preset), _options(words)
+    options = base | own
+    features = _items(base.get("-mattr", "")) + _items(own.get("-mattr", ""))
+    for feature in features:
+        if feature[0] not in "+-":
+            raise NetbakeError(f'the feature "{feature}" needs a sign', hint=f"Write +{feature} or -{feature}.")
+    triple, keys = _with_vendor(options.get("-mtriple", "")), tuple(dict.fromkeys(_items(options.get("-keys", ""))))
+    return kind, Machine(triple, options.get("-mcpu", ""), features, options.get("-mabi", "")), keys
+
+
+def _options(words: list[str]) -> dict[str, str]:
     options = {}
-    for word in [*preset, *words]:
+    for word in words:
         name, _, value = word.partition("=")
         if name not in _OPTIONS:
-            raise NetbakeError(f'unknown target option "{name}"', hint=suggest(name, _OPTIONS))
+            hint = suggest("-mcpu" if name == "-march" else name, _OPTIONS)
+            raise NetbakeError(f'unknown target option "{name}"', hint=hint)
         if not value:
             raise NetbakeError(f'the target option "{name}" needs a value, as in {name}=VALUE')
+        if name in options:
+            raise NetbakeError(f'the target option "{name}" is given twice', hint="Lists are separated by commas.")
         options[name] = value
-    return kind, options
+    return options
 
 
 def _items(text: str) -> tuple[str, ...]:

@@ -1,0 +1,100 @@
+"""State that lasts for a `with` block on one thread, and the registries that users extend."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Scopes(threading.local, Generic[V]):
+    """A stack for each thread."""
+
+    def __init__(self) -> None:
+        self.stack: list[V] = []
+
+    @property
+    def innermost(self) -> V | None:
+        return self.stack[-1] if self.stack else None
+
+    @contextmanager
+    def entered(self, value: V) -> Iterator[V]:
+        self.stack.append(value)
+        try:
+            yield value
+        finally:
+            self.stack.pop()
+
+
+@dataclass
+class _Layer:
+    """Entries that hide those below. An isolating layer also takes all that is registered while it lasts."""
+
+    is_isolating: bool
+    entries: dict[Registry[Any, Any], dict[Any, Any]] = field(default_factory=dict)
+    modules: set[str] = field(default_factory=set)  # whose import registered something
+
+
+_layers: Scopes[_Layer] = Scopes()
+
+
+class Registry(Generic[K, V]):
+    """A table for the whole process, except for what is added under `isolated`."""
+
+    def __init__(self) -> None:
+        self._shared: dict[K, V] = {}
+
+    def add(self, entries: Mapping[K, V]) -> None:
+        layer = next((layer for layer in reversed(_layers.stack) if layer.is_isolating), None)
+        importing = [] if layer is None else _modules_being_imported()
+        # Our own modules load on first use, which may well be inside a plugin.
+        if layer is None or (importing and importing[0].startswith("netbake.")):
+            self._shared.update(entries)
+        else:
+            layer.entries.setdefault(self, {}).update(entries)
+            layer.modules.update(importing)
+
+    def discard(self, key: K) -> bool:
+        """Removes an entry, and says whether there was one. Under `isolated`, only those added there count."""
+        layer = next((layer for layer in reversed(_layers.stack) if layer.is_isolating), None)
+        return (self._shared if layer is None else layer.entries.get(self, {})).pop(key, None) is not None
+
+    @contextmanager
+    def overriding(self, entries: Mapping[K, V]) -> Iterator[None]:
+        with _layers.entered(_Layer(is_isolating=False, entries={self: dict(entries)})):
+            yield
+
+    @property
+    def entries(self) -> Mapping[K, V]:
+        """What this thread sees now."""
+        visible = self._shared
+        for layer in _layers.stack:
+            if self in layer.entries:
+                visible = visible | layer.entries[self]
+        return visible
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """What this thread registers inside, no other thread sees, and nothing sees afterwards."""
+    loaded = set(sys.modules)
+    with _layers.entered(_Layer(is_isolating=True)) as layer:
+        try:
+            yield
+        finally:
+            # Their entries are gone, so the next import has to run them again.
+            for name in layer.modules - loaded:
+                sys.modules.pop(name, None)
+
+
+def _modules_being_imported() -> list[str]:
+    """Innermost first."""
+    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "<module>")
+    return [frame.f_globals.get("__name__", "") for frame in frames]

@@ -1,0 +1,58 @@
+"""Tries a machine's options in another process, since LLVM answers bad ones by printing to stderr or by aborting."""
+
+from __future__ import annotations
+
+import json
+import re
+import subprocess
+import sys
+
+from netbake.errors import NetbakeError, suggest
+from netbake.target.target import Machine
+
+_PROGRAM = """
+import contextlib, json, os, sys
+path, triple, cpu, features, abi = json.load(sys.stdin)
+sys.path[:] = path
+import llvmlite.binding as llvm
+with contextlib.suppress(ImportError):
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+print("started", file=sys.stderr, flush=True)
+machine = llvm.Target.from_triple(triple).create_target_machine(
+    cpu=cpu, features=",".join(features), abiname=abi, codemodel="small"
+)
+machine.emit_object(llvm.parse_assembly("define float @f(float %x) { %y = fadd float %x, %x ret float %y }"))
+os._exit(0)
+"""
+
+
+def check_machine(machine: Machine) -> None:
+    complaint = _complaint(machine)
+    if not complaint:
+        return
+    # Asked for the CPU "help", LLVM lists the CPUs and then the features.
+    listing = _complaint(Machine(machine.triple, "help", (), "")).partition("Available features")
+    cpus, features = (re.findall(r"^  (\S+) +- ", part, re.MULTILINE) for part in listing[::2])
+    architecture = machine.triple.partition("-")[0]
+    if machine.cpu == "help" or "not a recognized processor" in complaint:
+        hint = suggest(machine.cpu, [*cpus, "native"]) or "CPUs have the names that clang's -mcpu and -march take."
+        raise NetbakeError(f'unknown CPU "{machine.cpu}" for {architecture}', hint=hint)
+    for feature in machine.features:
+        if feature[1:] not in features:
+            hint = suggest(feature, [feature[0] + name for name in features])
+            raise NetbakeError(f'unknown feature "{feature}" for {architecture}', hint=hint)
+    raise NetbakeError(f'LLVM cannot compile for "{machine.triple}" with these options', hint=complaint.splitlines()[0])
+
+
+def _complaint(machine: Machine) -> str:
+    request = json.dumps([[*map(str, sys.path)], *machine])
+    result = subprocess.run(
+        [sys.executable, "-I", "-c", _PROGRAM], input=request, capture_output=True, text=True, errors="replace"
+    )
+    before, started, said = result.stderr.partition("started\n")
+    if not started:
+        raise NetbakeError(f'"{sys.executable}" could not load LLVM to check the target', hint=before.strip())
+    return said.removeprefix("LLVM ERROR: ").strip() or ("It crashes." if result.returncode else "")

@@ -1,0 +1,103 @@
+import subprocess
+import threading
+
+import pytest
+
+from netbake import NetbakeError, Target
+from netbake.target import llvm
+from netbake.target.target import PRESETS, Machine
+from netbake.target.trial import check_machine
+
+
+@pytest.mark.parametrize("text", [*PRESETS, "c", "c -keys=dsp", "llvm", "x86-64 -mattr=+fma,+fma -keys=a,b,a"])
+def test_the_canonical_string_parses_back(text):
+    target = Target(text)
+    again = Target(str(target))
+    assert (again, str(again), again.keys, hash(again)) == (target, str(target), target.keys, hash(target))
+
+
+def test_spellings_of_one_target_print_alike():
+    spellings = ["cortex-m4", "  llvm -mcpu=cortex-m4   -mtriple=thumbv7em-none-eabihf", Target("cortex-m4")]
+    assert {str(Target(text)) for text in spellings} == {"llvm -mtriple=thumbv7em-unknown-none-eabihf -mcpu=cortex-m4"}
+
+
+def test_native_names_the_real_cpu():
+    assert "native" not in str(Target("native"))
+    assert Target("llvm -mcpu=native") == Target("native")
+
+
+def test_features_add_to_a_presets():
+    assert Target("riscv64 -mattr=+zba").features == ("+m", "+a", "+f", "+d", "+c", "+zba")
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        ("x86-64-v4", "avx512 avx2 avx sse x86 llvm cpu"),
+        ("x86-64-v3 -keys=mine,avx", "mine avx avx2 sse x86 llvm cpu"),
+        ("x86-64", "sse x86 llvm cpu"),
+        ("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell", "avx2 avx sse x86 llvm cpu"),
+        ("aarch64", "neon arm64 llvm cpu"),
+        ("cortex-m4", "arm llvm cpu"),
+        ("c", "c cpu"),
+    ],
+)
+def test_keys_go_from_specific_to_general(text, keys):
+    assert Target(text).keys == tuple(keys.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lvm", 'unknown target "lvm"\n.*"llvm"'),
+        ("nativ", 'Did you mean "native"'),
+        ("", "unknown target"),
+        ("-mcpu=skylake", "Start with a kind"),
+        (None, "a target is text"),
+        ("llvm -mcup=skylake", 'unknown target option "-mcup"\n.*"-mcpu"'),
+        ("llvm -march=skylake", '"-mcpu"'),
+        ("llvm -mcpu", "needs a value"),
+        ("llvm -mcpu=a -mcpu=b", "given twice"),
+        ("llvm -mattr=avx2", "needs a sign"),
+        ("llvm -mtriple=arch64-linux-gnu", 'no back end.*\n.*"aarch64"'),
+        ("x86-64 -mcpu=skylak", 'unknown CPU "skylak" for x86_64\n.*"skylake"'),
+        ("x86-64 -mcpu=help", 'unknown CPU "help"'),
+        ("aarch64 -mcpu=cortex-a722", 'Did you mean "cortex-a72'),
+        ("x86-64 -mattr=+axv2", r'unknown feature "\+axv2".*\n.*"\+avx2"'),
+        ("x86-64 -mcpu=pentium", "cannot compile.*\n.*64-bit"),  # LLVM knows it, and aborts
+        ("riscv64 -mabi=lp65", "cannot compile.*\n.*lp65"),
+        ("s390x -mcpu=native", "does not run"),
+    ],
+)
+def test_mistakes_are_refused_quietly(text, message, capfd):
+    with pytest.raises(NetbakeError, match=message):
+        Target(text)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_presets_need_no_trial_and_would_pass_it(preset, monkeypatch):
+    llvm.resolve.cache_clear()
+    with monkeypatch.context() as patch:
+        patch.delattr(subprocess, "run")
+        target = Target(str(Target(preset)))
+    check_machine(Machine(target.triple, target.cpu, target.features, target.abi))
+
+
+def test_scopes_nest_and_unwind():
+    assert Target.current() is None
+    with Target("aarch64") as outer:
+        with pytest.raises(KeyError), Target("c") as inner, inner:
+            assert Target.current() is inner
+            raise KeyError
+        assert Target.current() is outer
+    assert Target.current() is None
+
+
+def test_each_thread_has_its_own_scopes():
+    seen = []
+    with Target("c") as target:
+        thread = threading.Thread(target=lambda: seen.extend([Target.current(), Target("aarch64").__enter__()]))
+        thread.start()
+        thread.join()
+        assert (seen[0], Target.current()) == (None, target)
