@@ -3,8 +3,17 @@
 
 #include "netbake_internal.h"
 
+enum { FILE_HEADER_BYTES = 64 };
+
 static bool lacks_state(const netbake_model *model, const netbake_context *context) {
   return model->state_bytes && (!context->state || context->state_bytes < model->state_bytes);
+}
+
+/* The header has the format's version, the size and a hash of the layout, so equal bytes mean a file that fits. */
+static bool lacks_params(const netbake_model *model, const netbake_context *context) {
+  return model->params_external &&
+         (!context->params || (uintptr_t)context->params % NETBAKE_ALIGNMENT ||
+          context->params_bytes < model->params_bytes || memcmp(context->params, model->params_, FILE_HEADER_BYTES));
 }
 
 static netbake_status check(const netbake_model *model, const netbake_context *context, const void *const *inputs,
@@ -12,6 +21,7 @@ static netbake_status check(const netbake_model *model, const netbake_context *c
   if (!model || !context) return NETBAKE_ERROR_NULL;
   if (!context->arena || context->arena_bytes < model->arena_bytes) return NETBAKE_ERROR_ARENA;
   if (lacks_state(model, context)) return NETBAKE_ERROR_STATE;
+  if (lacks_params(model, context)) return NETBAKE_ERROR_PARAMS;
   for (size_t i = 0; i < model->input_count; i++)
     if (!inputs || (!inputs[i] && model->inputs[i].size)) return NETBAKE_ERROR_NULL;
   for (size_t i = 0; i < model->output_count; i++)
@@ -25,12 +35,13 @@ netbake_status netbake_run(const netbake_model *model, const netbake_context *co
   if (status != NETBAKE_OK) return status;
 
   unsigned char *arena = (unsigned char *)context->arena + (0 - (uintptr_t)context->arena) % NETBAKE_ALIGNMENT;
-  netbake_frame frame = {context, model->threads};
+  netbake_frame frame = {.context = context, .threads = model->threads};
+  const void *params = model->params_external ? context->params : model->params_;
 
   /* Kernels work on a copy of the state: it is aligned, and a failed run leaves the original whole. */
   if (model->state_bytes) memcpy(arena + model->state_in_, context->state, model->state_bytes);
   netbake_float_mode callers_mode = netbake_swap_float_mode(NETBAKE_RUN_MODE);
-  status = (netbake_status)model->body_(&frame, arena, model->params_, inputs, outputs);
+  status = (netbake_status)model->body_(&frame, arena, params, inputs, outputs);
   netbake_swap_float_mode(callers_mode);
   if (model->state_bytes && status == NETBAKE_OK) memcpy(context->state, arena + model->state_out_, model->state_bytes);
   return status;

@@ -9,6 +9,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* A model's header checks this, since its archive has the layout of the structs below built in. */
+#define NETBAKE_ABI 1
+
 #ifdef __cplusplus
 #define NETBAKE_ZERO_ = {}
 extern "C" {
@@ -18,12 +21,19 @@ extern "C" {
 
 typedef enum netbake_status {
   NETBAKE_OK = 0,
-  NETBAKE_ERROR_NULL = 1,   /* the model, the context or a tensor is a null pointer */
-  NETBAKE_ERROR_ARENA = 2,  /* the arena is null or too small */
-  NETBAKE_ERROR_STATE = 3,  /* the state is null or too small */
-  NETBAKE_ERROR_PARAMS = 4, /* the external parameters are missing, or do not fit the model */
-  NETBAKE_ERROR_INDEX = 5,  /* an index that came from data lies outside its tensor */
-  NETBAKE_ERROR_CPU = 6     /* none of the model's targets runs on this processor */
+  NETBAKE_ERROR_NULL = 1,          /* the model, the context or a tensor is a null pointer */
+  NETBAKE_ERROR_ARENA = 2,         /* the arena is null or too small */
+  NETBAKE_ERROR_STATE = 3,         /* the state is null or too small */
+  NETBAKE_ERROR_PARAMS = 4,        /* the external parameters are missing, or do not fit the model */
+  NETBAKE_ERROR_INDEX = 5,         /* an index that came from data lies outside its tensor */
+  NETBAKE_ERROR_CPU = 6,           /* none of the model's targets runs on this processor */
+  NETBAKE_ERROR_FUNC = 7,          /* a registered function failed, or an action returned a value that does not fit */
+  NETBAKE_ERROR_NO_FUNC = 8,       /* the registry has no such function */
+  NETBAKE_ERROR_TAKEN = 9,         /* the registry already has that entry */
+  NETBAKE_ERROR_FULL = 10,         /* the registry, or a run's list of actions, is full */
+  NETBAKE_ERROR_ARGUMENT = 11,     /* an argument has the wrong type or form */
+  NETBAKE_ERROR_NOT_LINKED = 12,   /* the parameter exists, but is in the external file */
+  NETBAKE_ERROR_UNKNOWN_PARAM = 13 /* the model has no parameter of that name or id */
 } netbake_status;
 
 /* A sentence for people. Never null. */
@@ -58,7 +68,7 @@ typedef struct netbake_context {
   netbake_pool *pool NETBAKE_ZERO_;
   void *state NETBAKE_ZERO_; /* what a stream keeps between calls, at any alignment; it may be copied */
   size_t state_bytes NETBAKE_ZERO_;
-  const void *params NETBAKE_ZERO_; /* for models whose parameters are not linked */
+  const void *params NETBAKE_ZERO_; /* NAME.netbake.params, aligned to 64 bytes; a linked model ignores it */
   size_t params_bytes NETBAKE_ZERO_;
 } netbake_context;
 
@@ -101,11 +111,14 @@ typedef struct netbake_model {
   size_t state_bytes;
   size_t params_bytes;
   size_t threads; /* the most that one call uses */
+  size_t param_count;
+  bool params_external;
 
   /* The rest is for the runtime alone. */
   int32_t (*body_)(const struct netbake_frame *frame, unsigned char *arena, const void *params,
                    const void *const *inputs, void *const *outputs);
-  const void *params_;
+  const void *params_; /* if they are external, the header that their file must have */
+  const struct netbake_param *param_table_;
   size_t state_in_, state_out_; /* offsets in the arena */
 } netbake_model;
 
@@ -116,6 +129,76 @@ netbake_status netbake_run(const netbake_model *model, const netbake_context *co
 
 /* Clears the context's state. */
 netbake_status netbake_reset(const netbake_model *model, const netbake_context *context);
+
+/* ---- Parameters ---- */
+
+/* Adds indices[axis] / unit % extent * stride to the position of an element. */
+typedef struct netbake_digit {
+  size_t axis, unit, extent, stride;
+} netbake_digit;
+
+typedef struct netbake_param {
+  const char *name; /* that of its largest weight, with "#2", "#3", ... if another parameter has that */
+  size_t id;        /* below the model's param_count */
+  const void *data; /* null unless it is linked */
+  netbake_dtype dtype;
+  bool derived; /* computed from weights at build time, as when a batch norm is folded in */
+  size_t rank;
+  const size_t *shape;
+  size_t size;                 /* in elements */
+  size_t bytes;                /* as stored, with any zeros that fill out a panel */
+  size_t offset;               /* in bytes, from the start of the linked parameters or of their file */
+  const netbake_digit *digits; /* the stored layout */
+  size_t digit_count;
+} netbake_param;
+
+/* Both fill in *param if they return NETBAKE_OK or NETBAKE_ERROR_NOT_LINKED, and else leave it alone. */
+netbake_status netbake_find_param(const netbake_model *model, const char *name, netbake_param *param);
+netbake_status netbake_param_by_id(const netbake_model *model, size_t id, netbake_param *param);
+
+/* How many elements past the parameter's start the element with these `rank` indices lies. */
+size_t netbake_param_position(const netbake_param *param, const size_t *indices);
+
+/* ---- The registry of functions, which is where traces find their actions. Any thread may use it. ---- */
+
+enum { NETBAKE_NONE = 256, NETBAKE_STRING, NETBAKE_POINTER };
+
+typedef struct netbake_value {
+  uint32_t type; /* one of the three above, or NETBAKE_INT32, NETBAKE_INT64, NETBAKE_FLOAT32 or NETBAKE_FLOAT64 */
+  union {
+    int64_t int64;
+    int32_t int32;
+    float float32;
+    double float64;
+    const char *string;
+    void *pointer;
+  } as;
+} netbake_value;
+
+/* The type of `result` starts as NETBAKE_NONE. */
+typedef netbake_status netbake_callback(void *user, const netbake_value *args, size_t count, netbake_value *result);
+
+typedef struct netbake_func {
+  netbake_callback *callback;
+  void *user;
+} netbake_func;
+
+/* Adds the entry for a target key, or with a null key the default. `name` and `key` must outlive the entry. */
+netbake_status netbake_register_func(const char *name, const char *key, netbake_callback *callback, void *user,
+                                     bool allow_override);
+
+/* A run that has already found the function goes on calling it. */
+netbake_status netbake_remove_func(const char *name, const char *key);
+
+/* The entry of the first of `keys` ("avx2,x86", or null) that has one, and else the default. */
+netbake_status netbake_find_func(const char *name, const char *keys, netbake_func *func);
+
+/* Finds a function and calls it. `result` may be null. */
+netbake_status netbake_call_func(const char *name, const char *keys, const netbake_value *args, size_t count,
+                                 netbake_value *result);
+
+/* Not part of the runtime: Python's netbake.load_extension calls it in the sources that it is given. */
+netbake_status netbake_extension_init(void);
 
 /* ---- Profiling: a model that is built with profile=True has a NAME_profile ---- */
 

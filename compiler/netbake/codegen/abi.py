@@ -4,16 +4,24 @@ import enum
 
 from netbake.te import dtypes
 
-# Of the arena, the scratch and the parameters: a cache line, and the widest vector.
+# NETBAKE_ABI: it changes whenever code from an earlier netbake would not work with this runtime.
+VERSION = 1
+
+# Of the arena, the scratch and a file of parameters: a cache line, and the widest vector.
 ALIGNMENT = 64
 
 # The values of netbake_dtype.
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(dtypes.STORABLE)}
+# The other tags of netbake_value.
+NONE_CODE, STRING_CODE, POINTER_CODE = 256, 257, 258
 
 
 class Status(enum.IntEnum):
-    """The values of netbake_status that generated code returns."""
+    """The values of netbake_status that generated code and Python return."""
 
     OK = 0
     INDEX = 5
     CPU = 6
+    FUNC = 7
+    NO_FUNC = 8
+    TAKEN = 9

@@ -5,16 +5,36 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal, Protocol, TypeAlias, cast
+from typing import BinaryIO, Literal, NamedTuple, Protocol, TypeAlias, cast
 
 from netbake.graph.plan import Plan
 from netbake.lowering.ir import Module
 from netbake.target import Target
+from netbake.te import dtypes
 from netbake.te.dtypes import Array
 
 # The user's C compiler with its flags, for the back ends that need one. Empty means $CC and $CFLAGS.
 Command: TypeAlias = Sequence[str]
 ByteOrder: TypeAlias = Literal["<", ">"]
+
+
+class Piece(NamedTuple):
+    offset: int
+    dtype: str
+    size: int  # in elements
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size * dtypes.size_of(self.dtype)
+
+
+class Blob(NamedTuple):
+    """Read-only data under one symbol, with zeros between its pieces."""
+
+    symbol: str
+    pieces: tuple[Piece, ...]
+    alignment: int
+    section: str | None
 
 
 class BackEnd(Protocol):
@@ -29,14 +49,23 @@ class BackEnd(Protocol):
 
     def write_object(self, path: Path, source: Path, target: Target, cc: Command) -> None: ...
 
-    def write_params_object(self, path: Path, plan: Plan, values: Iterable[Array], cc: Command) -> None:
-        """`values` has each of the plan's parameters as it is stored."""
+    def write_data_object(self, path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Command) -> None:
+        """`values` has a flat array for each piece, and is read once."""
 
     def byte_order(self, target: Target, cc: Command) -> ByteOrder: ...
 
 
 def back_end(target: Target) -> BackEnd:
     return cast(BackEnd, importlib.import_module(f"netbake.codegen.{target.kind}"))
+
+
+def write_pieces(
+    file: BinaryIO, start: int, pieces: Sequence[Piece], values: Iterable[Array], order: ByteOrder
+) -> None:
+    """Floats go as integers, since converting one may change a NaN."""
+    for piece, array in zip(pieces, values, strict=True):
+        file.seek(start + piece.offset)
+        file.write(array.view(f"u{array.itemsize}").astype(f"{order}u{array.itemsize}", copy=False).data)
 
 
 def compile_text(path: Path, stem: str, text: str, target: Target, cc: Command) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
+from netbake.codegen import abi
 from netbake.codegen.entry import arena_bytes
 from netbake.codegen.names import C_TYPES, c_names
 from netbake.codegen.profile import declare_profile
@@ -18,9 +19,15 @@ _TEMPLATE = """\
 
 #include "netbake.h"
 
+#if NETBAKE_ABI != {abi}
+#error "{name} was built by a netbake that does not go with this netbake.h"
+#endif
+
 #define {NAME}_ARENA_BYTES {arena} /* working memory for one call, at any alignment */
 #define {NAME}_STATE_BYTES {state} /* kept from one call to the next */
-#define {NAME}_PARAMS_BYTES {params} /* read-only */
+#define {NAME}_PARAMS_BYTES {params} /* {params_are} */
+#define {NAME}_PARAMS_EXTERNAL {is_external:d}
+#define {NAME}_THREADS {threads} /* the most that one call uses */
 
 {inputs}
 
@@ -53,6 +60,10 @@ def write_header(plan: Plan) -> str:
         arena=arena_bytes(plan),
         state=plan.memory.state_bytes,
         params=plan.params_bytes,
+        params_are=f"of {plan.name}.netbake.params" if plan.storage.is_external else "linked, and read-only",
+        is_external=plan.storage.is_external,
+        threads=plan.threads,
+        abi=abi.VERSION,
         profile=declare_profile(plan),
         inputs=_tensors(plan.name, "input", plan.inputs),
         outputs=_tensors(plan.name, "output", plan.outputs),

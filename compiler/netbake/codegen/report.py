@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from netbake.codegen.entry import arena_bytes
 from netbake.graph.plan import Plan
+from netbake.graph.recipe import weights_in
 from netbake.te import Tensor
 from netbake.te.serialize import Json
 
@@ -22,6 +23,16 @@ def describe(plan: Plan) -> Json:
         "arena_bytes": arena_bytes(plan),
         "state_bytes": plan.memory.state_bytes,
         "params_bytes": plan.params_bytes,
+        "params_external": plan.storage.is_external,
+        "params": [
+            {
+                **_tensor(p.tensor),
+                "weights": [*dict.fromkeys(weights_in(p.recipe))],
+                "offset": p.offset,
+                "bytes": p.nbytes,
+            }
+            for p in plan.params
+        ],
         "flops": sum(work.flops for work in plan.work),
         "kernels": [
             {"symbols": [variant.symbols[n] for variant in plan.variants], **work._asdict()}

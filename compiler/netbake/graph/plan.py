@@ -7,24 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from netbake.graph.memory import Address, Call, Memory
-from netbake.graph.recipe import Recipe, recipe_from_json, recipe_to_json
+from netbake.graph.params import FILE_HEADER_BYTES, Param, Storage
+from netbake.graph.recipe import recipe_from_json, recipe_to_json
 from netbake.target import Target
-from netbake.te import Tensor, dtypes
+from netbake.te import Tensor
 from netbake.te.serialize import Json, view_from_json, view_to_json
-from netbake.te.view import View
-
-
-class Param(NamedTuple):
-    """What `recipe` gives, stored through `view` at `offset` bytes into the parameters."""
-
-    tensor: Tensor
-    recipe: Recipe
-    view: View
-    offset: int
-
-    @property
-    def nbytes(self) -> int:
-        return self.view.span * dtypes.size_of(self.tensor.dtype)
 
 
 class Variant(NamedTuple):
@@ -52,6 +39,7 @@ class Plan:
     threads: int
     memory: Memory
     params: tuple[Param, ...]
+    storage: Storage
     variants: tuple[Variant, ...]
     work: tuple[Work, ...]
     kernels: dict[str, str]
@@ -59,7 +47,8 @@ class Plan:
 
     @property
     def params_bytes(self) -> int:
-        return self.params[-1].offset + self.params[-1].nbytes if self.params else 0
+        start = FILE_HEADER_BYTES if self.storage.is_external else 0
+        return self.params[-1].offset + self.params[-1].nbytes if self.params else start
 
     @property
     def base_target(self) -> Target:
@@ -78,6 +67,7 @@ class Plan:
             "threads": self.threads,
             "memory": dataclasses.astuple(self.memory),
             "params": [[_tensor_to_json(t), recipe_to_json(r), view_to_json(v), at] for t, r, v, at in self.params],
+            "storage": dataclasses.astuple(self.storage),
             "variants": [[str(target), symbols] for target, symbols in self.variants],
             "work": self.work,
             "kernels": self.kernels,
@@ -97,6 +87,7 @@ class Plan:
                 Param(_tensor_from_json(t), recipe_from_json(r), view_from_json(v), at)
                 for t, r, v, at in data["params"]
             ),
+            Storage(*data["storage"]),
             tuple(Variant(Target(target), tuple(symbols)) for target, symbols in data["variants"]),
             tuple(Work(tuple(layers), algorithm, flops) for layers, algorithm, flops in data["work"]),
             data["kernels"],

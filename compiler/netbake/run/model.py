@@ -42,6 +42,9 @@ class Model:
         self._pool, self._lock = library.Pool(self.report["threads"]), threading.Lock()
         arena, state = self._arena, self._state
         context = library.Context(arena.ctypes.data, arena.size, self._pool.address, state.ctypes.data, state.size)
+        if products.params is not None:
+            self._params = np.memmap(products.params, mode="r")
+            context.params, context.params_bytes = self._params.ctypes.data, self._params.size
         self._arguments = (
             ctypes.c_void_p(self._descriptor),
             ctypes.byref(context),

@@ -28,21 +28,31 @@ def import_model(src: str, dims: Mapping[str, int], locate: Locate, graph: Path,
     write_json(graph, model.graph.to_json())
 
 
-def optimize(graph: Path, for_size: bool, kernels: Path) -> None:
+def optimize(graph: Path, for_size: bool, kernels: Path, trace: Sequence[str] = ()) -> None:
     from netbake.graph.ir import Graph
     from netbake.graph.optimize import optimize
 
-    write_json(kernels, optimize(Graph.from_json(_read(graph)), for_size=for_size).to_json())
+    write_json(kernels, optimize(Graph.from_json(_read(graph)), for_size=for_size, trace=trace).to_json())
 
 
-def schedule(kernels: Path, name: str, targets: Sequence[str], threads: int, for_size: bool, plan: Path) -> None:
+def schedule(
+    kernels: Path,
+    name: str,
+    targets: Sequence[str],
+    threads: int,
+    for_size: bool,
+    plan: Path,
+    params: str = "linked",
+    section: str | None = None,
+) -> None:
     from netbake.graph.kernels import Kernels
+    from netbake.graph.params import Storage
     from netbake.schedule.rules import Goal
     from netbake.steps.planning import make_plan
     from netbake.target import Target
 
-    model = Kernels.from_json(_read(kernels))
-    write_json(plan, make_plan(model, name, [*map(Target, targets)], Goal(threads, for_size)).to_json())
+    model, storage = Kernels.from_json(_read(kernels)), Storage(params, section)
+    write_json(plan, make_plan(model, name, [*map(Target, targets)], Goal(threads, for_size), storage).to_json())
 
 
 def lower(symbol: str, description: str, source: Path) -> None:
@@ -68,8 +78,9 @@ def codegen(source: Path, kernel: Path, cc: Sequence[str] = ()) -> None:
         back_end(target).write_object(path, source, target, cc)
 
 
-def params(plan: Path, weights: Path, params: Path, cc: Sequence[str] = ()) -> None:
-    from netbake.codegen.backend import back_end
+def params(plan: Path, weights: Path, params: Path, cc: Sequence[str] = (), file: Path | None = None) -> None:
+    """Writes the object `params`, and also the `file` if the plan's parameters are external."""
+    from netbake.codegen.params import write_external, write_linked
     from netbake.graph.plan import Plan
     from netbake.graph.recipe import run_recipe
     from netbake.steps.weights import read_weights
@@ -77,7 +88,12 @@ def params(plan: Path, weights: Path, params: Path, cc: Sequence[str] = ()) -> N
     model, loaders = Plan.from_json(_read(plan)), read_weights(weights)
     values = (p.view.store(run_recipe(p.recipe, lambda name: loaders[name]())) for p in model.params)
     with replacing(params) as path:
-        back_end(model.base_target).write_params_object(path, model, values, cc)
+        if model.storage.is_external:
+            assert file is not None
+            with replacing(file) as external:
+                write_external(path, external, model, values, cc)
+        else:
+            write_linked(path, model, values, cc)
 
 
 def entry(plan: Path, entry: Path, header: Path, report: Path, profile: bool = False, cc: Sequence[str] = ()) -> None:

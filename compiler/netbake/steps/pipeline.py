@@ -24,6 +24,9 @@ class Options:
     dims: Mapping[str, int] = field(default_factory=dict)
     threads: int = 1
     optimize: str = "speed"
+    trace: Sequence[str] = ()
+    params: str = "linked"
+    section: str | None = None
     profile: bool = False
 
     def __post_init__(self) -> None:
@@ -32,6 +35,10 @@ class Options:
             raise NetbakeError(f'unknown optimize="{self.optimize}"', hint=suggest(self.optimize, ["speed", "size"]))
         if type(self.threads) is not int or self.threads < 1:
             raise NetbakeError(f"threads must be a positive integer, not {self.threads!r}")
+        if not isinstance(self.trace, list | tuple) or not all(isinstance(name, str) for name in self.trace):
+            raise NetbakeError(f'trace must be a list of layer names, such as ["conv*"], not {self.trace!r}')
+        if type(self.profile) is not bool:
+            raise NetbakeError(f"profile must be True or False, not {self.profile!r}")
 
     @property
     def targets(self) -> list[str]:
@@ -43,6 +50,7 @@ class Products:
     objects: list[Path]
     header: Path
     report: Path
+    params: Path | None  # the file of external parameters
 
 
 def compile_source(src: str | os.PathLike[str], options: Options, folder: Path) -> Products:
@@ -66,12 +74,14 @@ def compile_source(src: str | os.PathLike[str], options: Options, folder: Path) 
 def compile_graph(options: Options, folder: Path) -> Products:
     """The steps after `import`, on the files that it left in `folder`."""
     for_size, plan = options.optimize == "size", folder / "plan.json"
-    steps.optimize(folder / "graph.json", for_size, folder / "kernels.json")
-    steps.schedule(folder / "kernels.json", options.name, options.targets, options.threads, for_size, plan)
+    steps.optimize(folder / "graph.json", for_size, folder / "kernels.json", options.trace)
+    storage = options.params, options.section
+    steps.schedule(folder / "kernels.json", options.name, options.targets, options.threads, for_size, plan, *storage)
     objects = [folder / "entry.o", folder / "params.o"]
-    products = Products(objects, folder / f"{options.name}.netbake.h", folder / f"{options.name}.netbake.json")
+    header, report, file = (folder / f"{options.name}.netbake.{suffix}" for suffix in ("h", "json", "params"))
+    products = Products(objects, header, report, file if options.params == "external" else None)
     steps.entry(plan, objects[0], products.header, products.report, options.profile)
-    steps.params(plan, folder / "weights.bin", objects[1])
+    steps.params(plan, folder / "weights.bin", objects[1], file=products.params)
     for symbol, description in json.loads(plan.read_bytes())["kernels"].items():
         source = folder / "kernels" / f"{symbol}{back_end(Target(options.targets[0])).SUFFIX}"
         objects.append(source.with_suffix(".o"))

@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from netbake.errors import NetbakeError, blame
 from netbake.graph.kernels import Kernel, Kernels, Slot
 from netbake.graph.memory import Address, plan_memory
-from netbake.graph.plan import Param, Plan, Variant, Work
-from netbake.graph.recipe import Recipe, hoist_constants, recipe_to_json, weights_in
+from netbake.graph.params import ParamLayout, Storage
+from netbake.graph.plan import Plan, Variant, Work
+from netbake.graph.recipe import Recipe, hoist_constants
 from netbake.lowering.nest import write_loops
 from netbake.schedule import Schedule, Trace
 from netbake.schedule.rules import Algorithm, Goal, choose_algorithm
 from netbake.schedule.storage import view_of
 from netbake.target import Target
-from netbake.target.core import whole_lines
 from netbake.target.target import X86_LEVELS
-from netbake.te import Function, Tensor
+from netbake.te import Function
 from netbake.te.expr import Op
 from netbake.te.serialize import function_from_json, function_to_json
 from netbake.te.view import View
@@ -37,11 +37,10 @@ class _Scheduled:
     scratch_bytes: int
 
 
-def make_plan(model: Kernels, name: str, targets: Sequence[Target], goal: Goal) -> Plan:
+def make_plan(model: Kernels, name: str, targets: Sequence[Target], goal: Goal, storage: Storage) -> Plan:
     targets = _by_preference(targets)
     done: dict[str, _Scheduled] = {}
-    params: dict[str, Param] = {}
-    params_end = 0
+    params = ParamLayout(storage, targets[0])
     calls, work, descriptions = [], [], []
     for kernel in model.kernels:
         key = json.dumps(function_to_json(kernel.function))
@@ -56,13 +55,8 @@ def make_plan(model: Kernels, name: str, targets: Sequence[Target], goal: Goal) 
                 slot = kernel.arguments[source]
                 assert isinstance(slot, Slot)
                 arguments.append(slot)
-                continue
-            identity = json.dumps([recipe_to_json(source), view.digits])
-            if identity not in params:
-                named = Tensor(next(iter(weights_in(source)), "table"), tensor.shape, tensor.dtype)
-                params[identity] = Param(named, source, view, params_end)
-                params_end += whole_lines(params[identity].nbytes)
-            arguments.append(Address("params", 0, params[identity].offset))
+            else:
+                arguments.append(Address("params", 0, params.offset_of(tensor, source, view)))
         calls.append((scheduled.scratch_bytes, arguments))
         work.append(Work(kernel.layers, scheduled.algorithm.name, _flops(kernel.function)))
         descriptions.append({_symbol(name, function.name, text): text for text in scheduled.descriptions})
@@ -74,7 +68,8 @@ def make_plan(model: Kernels, name: str, targets: Sequence[Target], goal: Goal) 
         model.buffers[outputs_start : outputs_start + model.output_count],
         goal.threads,
         plan_memory(model, calls),
-        tuple(params.values()),
+        params.finish(),
+        storage,
         tuple(Variant(target, tuple([*call][n] for call in descriptions)) for n, target in enumerate(targets)),
         tuple(work),
         {symbol: text for call in descriptions for symbol, text in call.items()},
@@ -84,7 +79,7 @@ def make_plan(model: Kernels, name: str, targets: Sequence[Target], goal: Goal) 
 def replay(symbol: str, description: str) -> tuple[Schedule, Target]:
     data = json.loads(description)
     schedule = Schedule(dataclasses.replace(function_from_json(data["function"]), name=symbol))
-    Trace.from_json(data["trace"]).apply_to_schedule(schedule)
+    Trace.from_json(data["trace"]).apply_to_schedule(schedule, strict=True)
     return schedule, Target(data["target"])
 
 
@@ -92,7 +87,7 @@ def _by_preference(targets: Sequence[Target]) -> list[Target]:
     if len(targets) == 1:
         return list(targets)
     levels = {target.cpu: target for target in targets if target.cpu in X86_LEVELS and not target.features}
-    if not targets or len(levels) < len(targets) or len({target.triple for target in targets}) > 1:
+    if len(levels) < len(targets) or len({t.triple for t in targets}) != 1 or {t.kind for t in targets} != {"llvm"}:
         raise NetbakeError(
             "a list of targets must hold distinct x86-64 levels", hint=f"Choose from: {', '.join(X86_LEVELS)}."
         )

@@ -2,8 +2,8 @@
 
 from netbake.codegen.c.entry import spell_entry
 from netbake.codegen.c.kernel import spell_module
-from netbake.codegen.c.objects import byte_order, write_object, write_params_object
+from netbake.codegen.c.objects import byte_order, write_data_object, write_object
 
 SUFFIX, COMMENT = ".c", "//"
 
-__all__ = ["COMMENT", "SUFFIX", "byte_order", "spell_entry", "spell_module", "write_object", "write_params_object"]
+__all__ = ["COMMENT", "SUFFIX", "byte_order", "spell_entry", "spell_module", "write_data_object", "write_object"]

@@ -6,7 +6,17 @@ from collections.abc import Sequence
 
 from netbake.codegen.c.kernel import FRAME
 from netbake.codegen.c.text import FileText, FunctionText, string
-from netbake.codegen.entry import Code, Field, Record, Symbol, Zeros, body_symbol, describe_model, params_symbol
+from netbake.codegen.entry import (
+    Code,
+    Field,
+    Record,
+    Symbol,
+    Zeros,
+    body_symbol,
+    core_symbol,
+    describe_models,
+    params_symbol,
+)
 from netbake.codegen.header import write_header
 from netbake.codegen.names import c_names
 from netbake.codegen.profile import describe_profile, profile_symbol
@@ -25,18 +35,19 @@ def spell_entry(plan: Plan) -> str:
     file.declare(write_header(plan))
     file.declare(f"extern NETBAKE_HIDDEN const struct {params_symbol(name)} {params_symbol(name)};")
     _body(file, plan)
-    _define(file, f"{name}_model", describe_model(plan))
+    for symbol, descriptor in describe_models(plan).items():
+        _define(file, symbol, descriptor)
     if plan.profile:
         _define(file, profile_symbol(name), describe_profile(plan))
 
     run = FunctionText(file)
     inputs, outputs = _array(run, "inputs", plan.inputs), _array(run, "outputs", plan.outputs)
-    run.do(f"return netbake_run(&{name}_model, context, {inputs}, {outputs});")
+    run.do(f"return netbake_run(&{core_symbol(name)}, context, {inputs}, {outputs});")
     tensors = f"const {name}_inputs *inputs, const {name}_outputs *outputs"
     run.define(f"NETBAKE_HIDDEN netbake_status {name}_run(const netbake_context *context, {tensors})")
 
     reset = FunctionText(file)
-    reset.do(f"return netbake_reset(&{name}_model, context);")
+    reset.do(f"return netbake_reset(&{core_symbol(name)}, context);")
     reset.define(f"NETBAKE_HIDDEN netbake_status {name}_reset(const netbake_context *context)")
     return str(file)
 
@@ -80,7 +91,7 @@ def _define(file: FileText, symbol: str, record: Record) -> None:
 def _data(file: FileText, field: Field) -> str:
     match field:
         case int(value) | Code(value):
-            return f"{value}u"
+            return f"{value:d}u"
         case Symbol(name):
             return f"&{name}"
         case Zeros(size):
@@ -88,7 +99,7 @@ def _data(file: FileText, field: Field) -> str:
             file.declare(f"static uint64_t {name}[{-(-size // 8)}];")
             return f"(void *){name}"
         case str():
-            return string(field)
+            return file.constant("char", [string(field)])  # unlike a literal, it can have a section to itself
         case Record(_, fields):
             return f"{{{', '.join(_data(file, member) for member in fields)}}}"
     if not field:

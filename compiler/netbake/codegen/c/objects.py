@@ -10,12 +10,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from netbake.codegen.abi import ALIGNMENT
-from netbake.codegen.backend import ByteOrder, Command
-from netbake.codegen.c.text import FileText, type_of
-from netbake.codegen.entry import params_symbol
+from netbake.codegen.backend import Blob, ByteOrder, Command
+from netbake.codegen.c.text import FileText, string, type_of
 from netbake.errors import NetbakeError
-from netbake.graph.plan import Plan
 from netbake.runtime_files import runtime_folder
 from netbake.target import Target
 from netbake.te import dtypes
@@ -29,41 +26,43 @@ _NUMBERS_IN_A_LINE = 16
 def write_object(path: Path, source: Path, target: Target, cc: Command) -> None:
     command, macros = _command(cc), _macros(_command(cc))
     level = [] if any(word.startswith("-O") for word in command) else ["-O2"]
-    pic = ["-fPIC"] if "__unix__" in macros or "__APPLE__" in macros else []
+    # Without an operating system there is no loader, but a linker that can drop the tables which nothing reads.
+    placing = "-fPIC" if "__unix__" in macros or "__APPLE__" in macros else "-fdata-sections"
     include = f"-I{runtime_folder() / 'include'}"
-    _run([*command, *level, *pic, *_EXACT, include, "-c", "-o", str(path), str(source)])
+    _run([*command, *level, placing, *_EXACT, include, "-c", "-o", str(path), str(source)])
 
 
 def byte_order(target: Target, cc: Command) -> ByteOrder:
     return ">" if _macros(_command(cc)).get("__BYTE_ORDER__") == "__ORDER_BIG_ENDIAN__" else "<"
 
 
-def write_params_object(path: Path, plan: Plan, values: Iterable[Array], cc: Command) -> None:
+def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Command) -> None:
     """Each element is written as an unsigned integer of its width, which keeps every bit in either byte order."""
-    source = path.with_name(f"{params_symbol(plan.name)}.c")
+    source = path.with_name(f"{blob.symbol}.c")
     try:
         with source.open("w", encoding="ascii") as file:
-            file.write(_params_head(plan))
-            for number, tensor in enumerate(values):
-                _write_bits(file, f"p{number}", tensor)
-            file.write("};\n" if plan.params_bytes else "  0};\n")
-        write_object(path, source, plan.base_target, cc)
+            file.write(_data_head(blob))
+            for number, array in enumerate(values):
+                _write_bits(file, f"p{number}", array)
+            file.write("};\n" if any(piece.size for piece in blob.pieces) else "0};\n")
+        write_object(path, source, target, cc)
     finally:
         source.unlink(missing_ok=True)
 
 
-def _params_head(plan: Plan) -> str:
-    symbol, members, end = params_symbol(plan.name), [], 0
-    for number, param in enumerate(plan.params):
-        if param.offset > end:
-            members.append(f"  uint8_t gap{number}[{param.offset - end}];")
-        if count := param.view.span:
-            bits, element = 8 * dtypes.size_of(param.tensor.dtype), type_of(param.tensor.dtype, in_memory=True)
-            members.append(f"  union {{ uint{bits}_t bits[{count}]; {element} values[{count}]; }} p{number};")
-        end = param.offset + param.nbytes
-    lines = [f"struct {symbol} {{", *(members or ["  uint8_t unused;"]), "};"]
-    lines += ["#ifdef __GNUC__", f"__attribute__((aligned({ALIGNMENT})))", "#endif"]
-    return "\n".join([str(FileText()), *lines, f"NETBAKE_HIDDEN const struct {symbol} {symbol} = {{\n"])
+def _data_head(blob: Blob) -> str:
+    members, end = [], 0
+    for number, piece in enumerate(blob.pieces):
+        if piece.offset > end:
+            members.append(f"  uint8_t gap{number}[{piece.offset - end}];")
+        if piece.size:
+            bits, element = f"uint{8 * dtypes.size_of(piece.dtype)}_t", type_of(piece.dtype, in_memory=True)
+            members.append(f"  union {{ {bits} bits[{piece.size}]; {element} values[{piece.size}]; }} p{number};")
+        end = piece.end
+    lines = [str(FileText()), f"struct {blob.symbol} {{", *(members or ["  uint8_t unused;"]), "};"]
+    lines += ["#ifdef __GNUC__", f"__attribute__((aligned({blob.alignment})))", "#endif"]
+    lines += [f"__attribute__((section({string(blob.section)})))"] if blob.section else []
+    return "\n".join([*lines, f"NETBAKE_HIDDEN const struct {blob.symbol} {blob.symbol} = {{\n"])
 
 
 def _write_bits(file: TextIO, member: str, tensor: Array) -> None:

@@ -2,8 +2,8 @@
 
 from netbake.codegen.llvm.entry import spell_entry
 from netbake.codegen.llvm.kernel import spell_module
-from netbake.codegen.llvm.objects import byte_order, write_object, write_params_object
+from netbake.codegen.llvm.objects import byte_order, write_data_object, write_object
 
 SUFFIX, COMMENT = ".ll", ";"
 
-__all__ = ["COMMENT", "SUFFIX", "byte_order", "spell_entry", "spell_module", "write_object", "write_params_object"]
+__all__ = ["COMMENT", "SUFFIX", "byte_order", "spell_entry", "spell_module", "write_data_object", "write_object"]

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from netbake.codegen.abi import Status
-from netbake.codegen.entry import Code, Field, Record, Symbol, Zeros, body_symbol, describe_model, params_symbol
+from netbake.codegen.entry import (
+    Code,
+    Field,
+    Record,
+    Symbol,
+    Zeros,
+    body_symbol,
+    core_symbol,
+    describe_models,
+    params_symbol,
+)
 from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted
 from netbake.codegen.profile import describe_profile, profile_symbol
 from netbake.graph.memory import Address
 from netbake.graph.plan import Plan
+from netbake.target import llvm
 from netbake.target.target import X86_LEVELS
 
 _BODY_PARAMS = "ptr %frame, ptr %arena, ptr %params, ptr %inputs, ptr %outputs"
@@ -20,10 +32,10 @@ def spell_entry(plan: Plan) -> str:
     _body(module, plan)
     symbol = params_symbol(plan.name)
     module.declare(symbol, f"@{symbol} = external hidden constant i8")
-    module.definitions.append(f"@{plan.name}_model = hidden constant {_data(module, describe_model(plan))}")
+    for symbol, descriptor in describe_models(plan).items():
+        _define(module, symbol, descriptor)
     if plan.profile:
-        profile = _data(module, describe_profile(plan))
-        module.definitions.append(f"@{profile_symbol(plan.name)} = hidden constant {profile}")
+        _define(module, profile_symbol(plan.name), describe_profile(plan))
     # The structs of inputs and outputs are laid out as the arrays that netbake_run takes.
     _forward(module, plan.name, "run", ["context", "inputs", "outputs"])
     _forward(module, plan.name, "reset", ["context"])
@@ -72,12 +84,24 @@ def _pointer(code: FunctionText, address: Address) -> Value:
 
 def _forward(module: ModuleText, model: str, verb: str, params: Sequence[str]) -> None:
     code, values = FunctionText(module), [Value("ptr", f"%{param}") for param in params]
-    code.do(f"ret {code.call('i32', f'netbake_{verb}', [Value('ptr', f'@{model}_model'), *values])}")
+    code.do(f"ret {code.call('i32', f'netbake_{verb}', [Value('ptr', f'@{core_symbol(model)}'), *values])}")
     code.define(f"hidden i32 @{model}_{verb}({', '.join(map(str, values))})")
 
 
-def _data(module: ModuleText, field: Field) -> Value:
+def _define(module: ModuleText, symbol: str, record: Record) -> None:
+    """Firmware gets a section for each symbol and what it points to, so that the linker can drop those not in use."""
+    is_firmware = not llvm.is_hosted(module.target) and not re.search("wasm|apple|macho", module.target.triple)
+    place = f', section ".rodata.{symbol}"' if is_firmware else ""
+    module.definitions.append(f"@{symbol} = hidden constant {_data(module, record, place)}{place}")
+
+
+def _data(module: ModuleText, field: Field, place: str) -> Value:
+    def address_of(value: Value) -> Value:
+        return module.constant(Value(value.type, value.name + place))
+
     match field:
+        case bool():
+            return Value("i8", str(int(field)))
         case int():
             return module.size(field)
         case Code(value):
@@ -90,11 +114,11 @@ def _data(module: ModuleText, field: Field) -> Value:
             return Value("ptr", name)
         case str():
             text = field.encode() + b"\0"
-            return module.constant(Value(f"[{len(text)} x i8]", f"c{quoted(text)}"))
+            return address_of(Value(f"[{len(text)} x i8]", f"c{quoted(text)}"))
         case Record(_, fields):
-            values = [_data(module, member) for member in fields]
+            values = [_data(module, member, place) for member in fields]
             return Value(f"{{{', '.join(value.type for value in values)}}}", f"{{{', '.join(map(str, values))}}}")
-    values = [_data(module, element) for element in field]
+    values = [_data(module, element, place) for element in field or ()]
     if not values:
         return Value("ptr", "null")
-    return module.constant(Value(f"[{len(values)} x {values[0].type}]", f"[{', '.join(map(str, values))}]"))
+    return address_of(Value(f"[{len(values)} x {values[0].type}]", f"[{', '.join(map(str, values))}]"))

@@ -7,11 +7,8 @@ from pathlib import Path
 
 import llvmlite.binding as binding
 
-from netbake.codegen.abi import ALIGNMENT
-from netbake.codegen.backend import ByteOrder, Command
-from netbake.codegen.entry import params_symbol
+from netbake.codegen.backend import Blob, ByteOrder, Command, write_pieces
 from netbake.codegen.llvm.text import ModuleText, quoted
-from netbake.graph.plan import Plan
 from netbake.target import Target, llvm
 from netbake.te.dtypes import Array
 
@@ -37,25 +34,21 @@ def byte_order(target: Target, cc: Command) -> ByteOrder:
     return ">" if str(llvm.machine(target).target_data).startswith("E") else "<"
 
 
-def write_params_object(path: Path, plan: Plan, values: Iterable[Array], cc: Command) -> None:
+def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Command) -> None:
     """LLVM is slow with large constants, so it emits only zeros behind a marker, and we write over them."""
-    symbol, size, target = params_symbol(plan.name), plan.params_bytes, plan.base_target
-    zeros = max(size - len(_MARKER), 0)
-    parts = f"[{len(_MARKER)} x i8]", f"[{zeros} x i8]"
+    size = blob.pieces[-1].end if blob.pieces else 0
+    marker, zeros = f"[{len(_MARKER)} x i8]", f"[{max(size - len(_MARKER), 0)} x i8]"
+    section = f", section {quoted(blob.section)}" if blob.section else ""
     text = ModuleText(target)
     text.definitions.append(
-        f"@{symbol} = hidden constant <{{{parts[0]}, {parts[1]}}}> "
-        f"<{{{parts[0]} c{quoted(_MARKER)}, {parts[1]} zeroinitializer}}>, align {ALIGNMENT}"
+        f"@{blob.symbol} = hidden constant <{{{marker}, {zeros}}}> "
+        f"<{{{marker} c{quoted(_MARKER)}, {zeros} zeroinitializer}}>{section}, align {blob.alignment}"
     )
-    machine = llvm.machine(target)
-    order = byte_order(target, cc)
     with path.open("wb") as file:
-        blank = machine.emit_object(binding.parse_assembly(str(text)))
+        blank = llvm.machine(target).emit_object(binding.parse_assembly(str(text)))
         start = blank.index(_MARKER)
         file.write(blank)
         del blank
         file.seek(start)
         file.write(bytes(len(_MARKER)))
-        for param, tensor in zip(plan.params, values, strict=True):
-            file.seek(start + param.offset)
-            file.write(tensor.view(f"u{tensor.itemsize}").astype(f"{order}u{tensor.itemsize}", copy=False).data)
+        write_pieces(file, start, blob.pieces, values, byte_order(target, cc))
