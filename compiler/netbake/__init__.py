@@ -9,15 +9,33 @@ from typing import TYPE_CHECKING, Any
 from netbake.errors import NetbakeError, NetbakeWarning
 
 if TYPE_CHECKING:
-    from netbake import te
+    from netbake import ir, te
+    from netbake.extend import Goal, Static, default_schedule, get_generic_func, lowering_passes, operator, register_pass
+    from netbake.lowering import schedule_to_module
+    from netbake.schedule import Instruction, StaleDecisionError, get_instruction, register_instruction
     from netbake.lowering import PassContext, lower
+    from netbake.run.extension import load_extension
     from netbake.run.function import build
     from netbake.run.model import Model, compile
     from netbake.schedule import Schedule, Trace
     from netbake.target import Target, generic_func
+    from netbake.target.funcs import register_func, remove_func
 
 __version__ = "0.1.0"
 __all__ = [
+    "Goal",
+    "Static",
+    "default_schedule",
+    "get_generic_func",
+    "lowering_passes",
+    "operator",
+    "register_pass",
+    "schedule_to_module",
+    "Instruction",
+    "StaleDecisionError",
+    "get_instruction",
+    "register_instruction",
+    "ir",
     "Model",
     "NetbakeError",
     "NetbakeWarning",
@@ -28,21 +46,39 @@ __all__ = [
     "build",
     "compile",
     "generic_func",
+    "load_extension",
     "lower",
+    "register_func",
+    "remove_func",
     "te",
 ]
 
-_MODULES = ("onnx_backend", "te")
+_MODULES = ("ir", "onnx_backend", "te")
 _HOMES = {
+    "Goal": "netbake.extend",
+    "Instruction": "netbake.schedule",
     "Model": "netbake.run.model",
     "PassContext": "netbake.lowering",
     "Schedule": "netbake.schedule",
+    "StaleDecisionError": "netbake.schedule",
+    "Static": "netbake.extend",
     "Target": "netbake.target",
     "Trace": "netbake.schedule",
     "build": "netbake.run.function",
     "compile": "netbake.run.model",
+    "default_schedule": "netbake.extend",
     "generic_func": "netbake.target",
+    "get_generic_func": "netbake.extend",
+    "get_instruction": "netbake.schedule",
+    "load_extension": "netbake.run.extension",
     "lower": "netbake.lowering",
+    "lowering_passes": "netbake.extend",
+    "operator": "netbake.extend",
+    "register_func": "netbake.target.funcs",
+    "register_instruction": "netbake.schedule",
+    "register_pass": "netbake.extend",
+    "remove_func": "netbake.target.funcs",
+    "schedule_to_module": "netbake.lowering",
 }
 
 

@@ -14,7 +14,8 @@ def fold_batch_norm(program: Program) -> None:
     """`(sum(x * w) + b) * scale + shift` becomes `sum(x * (w * scale)) + (b * scale + shift)`."""
     replacements = {}
     for block in program.running():
-        if block.product is not None and block.output.dtype in dtypes.FLOATS and (folded := _fold(program, block)):
+        is_foldable = block.product is not None and block.output.dtype in dtypes.FLOATS and not block.is_traced
+        if is_foldable and (folded := _fold(program, block)):
             replacements[block.output] = folded
             program.constants.update(recipe.output for recipe in folded[:-1])
     program.splice(replacements)

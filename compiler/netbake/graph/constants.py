@@ -17,7 +17,8 @@ def fold_constants(program: Program) -> None:
     backing: dict[Tensor, int] = {weight: weight.nbytes for weight in program.constants}
     for block in program.blocks.values():
         output = block.output
-        if block.step is not None or output in program.outputs or not all(x in backing for x in block.inputs):
+        is_for_run_time = block.step is not None or block.is_traced or output in program.outputs
+        if is_for_run_time or not all(x in backing for x in block.inputs):
             continue
         sources = sum(backing[tensor] for tensor in block.inputs)
         allowed = max(sources * growth, _SMALL_BYTES) if sources else _TABLE_BYTES

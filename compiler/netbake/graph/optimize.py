@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from netbake.graph.batch_norm import fold_batch_norm
 from netbake.graph.constants import fold_constants
 from netbake.graph.fusion import fuse_epilogues, inline_leftovers, inline_maps, inline_views
@@ -28,8 +30,16 @@ GRAPH_PASSES = (
 )
 
 
-def optimize(graph: Graph, *, for_size: bool = False) -> Kernels:
-    program = expand(graph, for_size=for_size)
+def optimize(
+    graph: Graph,
+    *,
+    for_size: bool = False,
+    trace: Sequence[str] = (),
+    watch: Callable[[str, object], object] | None = None,
+) -> Kernels:
+    program = expand(graph, for_size=for_size, trace=trace)
     for run in GRAPH_PASSES:
         run(program)
+        if watch:
+            watch(run.__name__, program)
     return cut_kernels(program, graph)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from netbake import te
 from netbake.graph.ir import Graph, Node
+from netbake.graph.tracing import tap, traced_values
 from netbake.te import Expr, Tensor, index
 from netbake.te.expr import Load
 from netbake.te.function import collect_blocks
@@ -47,7 +48,8 @@ class Program:
     def is_internal(self, tensor: Tensor) -> bool:
         """Whether nothing but its readers needs the tensor to be stored."""
         is_result = tensor in self.pieces or tensor in self.outputs or tensor in self.constants
-        return not is_result and tensor in self.blocks and not self.blocks[tensor].is_history
+        block = self.blocks.get(tensor)
+        return not is_result and block is not None and not block.is_history and not block.is_traced
 
     def put(self, block: Block) -> None:
         """Replaces the block with the same output, or else adds one at the end."""
@@ -62,7 +64,7 @@ class Program:
 
     def inline(self, producer: Block, readers: Iterable[Block]) -> None:
         """Puts the formula into these readers, and drops the block if no others are left."""
-        for reader in readers:
+        for reader in (reader for reader in readers if not reader.is_traced):  # which would run it in plain loops
             self.put(reader.inline(producer))
             self.credit(reader.output, producer.output)
         if not self._readers[producer.output] and self.is_internal(producer.output):
@@ -95,11 +97,12 @@ class Program:
             del self._readers[tensor][output]
 
 
-def expand(graph: Graph, *, for_size: bool) -> Program:
+def expand(graph: Graph, *, for_size: bool, trace: Sequence[str] = ()) -> Program:
     """Calls every operator. Each output is a copy at first, as it may also be an input, a weight or another output."""
     inputs = [*graph.inputs.values(), *(before for before, _ in graph.state.values())]
     program = Program(inputs, [], set(graph.weights), for_size)
     tensors: dict[Tensor, Tensor] = {}
+    traced = traced_values(graph, trace)
 
     def add(formulas: Sequence[Tensor], nodes: tuple[Node, ...]) -> None:
         for block in collect_blocks(formulas):
@@ -110,6 +113,7 @@ def expand(graph: Graph, *, for_size: bool) -> Program:
 
     for node in graph.nodes:
         formulas = node.expand([tensors.get(x, x) if isinstance(x, Tensor) else x for x in node.inputs])
+        formulas = [tap(f, traced[x]) if x in traced else f for x, f in zip(node.outputs, formulas, strict=True)]
         tensors.update(zip(node.outputs, formulas, strict=True))
         add(formulas, (node,))
     for value in [*graph.outputs.values(), *(after for _, after in graph.state.values())]:
@@ -125,7 +129,7 @@ def _without_empty_reads(body: Expr) -> Expr:
 
 
 def drop_unused(program: Program) -> None:
-    needed, pending = set(), [*program.outputs]
+    needed, pending = set(), [*program.outputs, *(x for x, block in program.blocks.items() if block.is_traced)]
     parts = collections.defaultdict(list)
     for tensor, piece in program.pieces.items():
         parts[piece.whole].append(tensor)

@@ -140,6 +140,8 @@ class _Writer:
             pace = [inner for inner in inside if stage.kind(inner) is LoopKind.SERIAL and inner.extent > 1]
             if here is not [var, *pace][-1] or tensor not in stage.block.inputs:
                 continue
+            if (source := self.state.producer(tensor)) is not None and source.site is not None:
+                continue  # the next box of it does not exist yet
             address = address_of(self.state, tensor, stage.reads(tensor)[0])
             start, _ = index.separate(address, address.variables.difference(inside))
             length = index.stride(address, var) or 0
@@ -184,6 +186,8 @@ def _across_lanes(combiner: str, partial: Expr, lane: Var) -> Expr:
 
 def _lift_guards(term: Expr, combiner: str, stage: Stage) -> tuple[Expr, list[Expr]]:
     """Padding adds nothing to a reduction, so its guards become conditions for an iteration to run at all."""
+    if term.is_traced:
+        return term, []  # its actions are called for padding too
     nothing = identity(combiner, term.dtype)
     lanes = [var for var in stage.loops if stage.kind(var) is LoopKind.VECTORIZED]
     conditions: list[Expr] = []

@@ -14,13 +14,15 @@ import numpy as np
 
 from netbake.codegen.backend import back_end, compile_text
 from netbake.errors import NetbakeError
-from netbake.lowering import ir, lower
+from netbake.lowering import check_lowered, ir, lower
+from netbake.lowering.signature import Arguments, Binds
 from netbake.lowering.ir import LoopFunction, Module
 from netbake.run import library
 from netbake.schedule import Schedule
 from netbake.schedule.state import LoopKind
 from netbake.target import Target
-from netbake.te import Function, Tensor, dtypes
+from netbake.te import Buffer, Function, Tensor, dtypes
+from netbake.te.dtypes import Array
 from netbake.te.expr import Scalar
 from netbake.te.view import View
 
@@ -30,7 +32,11 @@ _SYMBOL = "netbake_function"
 class _Frame(ctypes.Structure):
     """netbake_frame."""
 
-    _fields_ = (("context", ctypes.POINTER(library.Context)), ("threads", ctypes.c_size_t))
+    _fields_ = (
+        ("context", ctypes.POINTER(library.Context)),
+        ("threads", ctypes.c_size_t),
+        ("actions", ctypes.c_uint64 * 64),  # zeros, and more than it needs
+    )
 
 
 class BuiltFunction:
@@ -39,9 +45,8 @@ class BuiltFunction:
     def __init__(self, function: LoopFunction, target: Target) -> None:
         library.check_runs_here(target)
         self._function = function
-        statements = list(ir.walk(function.body))
-        self._written = {statement.tensor for statement in statements if isinstance(statement, ir.Store)}
-        is_parallel = any(isinstance(loop, ir.For) and loop.kind is LoopKind.PARALLEL for loop in statements)
+        self._written = ir.written(function.body)
+        is_parallel = any(isinstance(loop, ir.For) and loop.kind is LoopKind.PARALLEL for loop in ir.walk(function.body))
         self._threads = (os.cpu_count() or 1) if is_parallel else 1
         self._pool = library.Pool(self._threads)
         with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
@@ -56,7 +61,7 @@ class BuiltFunction:
         values = [self._argument(param, arg) for param, arg in zip(params, args, strict=True)]
         arrays = [(param, value) for param, value in zip(params, values, strict=True) if isinstance(param, Tensor)]
         for (one, a), (other, b) in itertools.combinations(arrays, 2):
-            if (one in self._written or other in self._written) and np.may_share_memory(a, b):
+            if (one in self._written or other in self._written) and np.shares_memory(a, b):
                 raise NetbakeError(f'"{one.name}" and "{other.name}" overlap, and one of them is written')
         scratch = library.aligned_bytes(self._function.scratch.bytes_for(self._threads))
         frame = _Frame(ctypes.pointer(library.Context(pool=self._pool.address)), self._threads)
@@ -64,25 +69,55 @@ class BuiltFunction:
         library.check_status(self._call(ctypes.byref(frame), *raw))
 
     def _argument(self, param: Tensor | Scalar, given: Any) -> Any:
-        dtype = dtypes.to_numpy(param.dtype)
         if isinstance(param, Scalar):
-            value = np.asarray(given).astype(dtype)
-            value = value.view(np.uint16) if param.dtype in dtypes.HALVES else value
-            return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())
+            return _scalar(param, given)
         if not isinstance(given, np.ndarray):
             raise NetbakeError(f'"{param.name}" must be a NumPy array, not {type(given).__name__}')
-        if (given.dtype, given.shape) != (dtype, param.shape):
+        if (given.dtype, given.shape) != (dtypes.to_numpy(param.dtype), param.shape):
             found, expected = f"{given.dtype}{list(given.shape)}", f"{param.dtype}{list(param.shape)}"
             raise NetbakeError(f'"{param.name}" is {found}, expected {expected}')
+        if param in self._written and not given.flags.writeable:
+            raise NetbakeError(f'"{param.name}" is an output, so it must be writable')
+        if param in self._function.buffers:
+            _check_layout(param.name, given, self._function.buffers[param])
+            return given
         view = self._function.views[param]
-        is_in_place = view == View.dense(param.shape) and given.flags.c_contiguous and given.flags.aligned
-        if param in self._written and not (is_in_place and given.flags.writeable):
-            raise NetbakeError(f'"{param.name}" is an output, so it must be a contiguous, writable array')
-        return given if is_in_place else view.store(given)
+        if view == View.dense(param.shape) and given.flags.c_contiguous and given.flags.aligned:
+            return given
+        if param in self._written:
+            raise NetbakeError(f'"{param.name}" is an output, so it must be contiguous', hint="Or give it binds.")
+        return view.store(given)
 
 
-def build(source: Schedule | Function | Module) -> BuiltFunction:
-    """Compiles for the current target, or else for this machine."""
-    with Target.current() or Target("native") as target:
-        [function] = lower(source).functions
-        return BuiltFunction(function, target)
+def _scalar(param: Scalar, given: Any) -> Any:
+    number = given.item() if isinstance(given, np.generic | np.ndarray) and given.ndim == 0 else given
+    if not isinstance(number, int | float):
+        raise NetbakeError(f'"{param.name}" must be a number, not {type(given).__name__}')
+    low, high = dtypes.limits(param.dtype)
+    if param.dtype not in dtypes.FLOATS and not (isinstance(number, int) and low <= number <= high):
+        raise NetbakeError(f'"{param.name}" is {number!r}, which is not of type {param.dtype}')
+    value = np.asarray(number).astype(dtypes.to_numpy(param.dtype))
+    value = value.view(np.uint16) if param.dtype in dtypes.HALVES else value
+    return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())
+
+
+def _check_layout(name: str, given: Array, buffer: Buffer) -> None:
+    expected = [stride * given.itemsize for stride in buffer.strides]
+    if given.size and any(n > 1 and a != b for n, a, b in zip(given.shape, given.strides, expected, strict=True)):
+        raise NetbakeError(f'"{name}" has strides of {list(given.strides)} bytes, but its buffer has {expected}')
+    if given.size and given.ctypes.data % buffer.data_alignment:
+        raise NetbakeError(f'"{name}" is not aligned to {buffer.data_alignment} bytes, as its buffer is')
+
+
+def build(
+    source: Schedule | Function | Module,
+    args: Arguments | None = None,
+    *,
+    target: Target | str | None = None,
+    name: str | None = None,
+    binds: Binds | None = None,
+) -> BuiltFunction:
+    """Lowers and compiles for `target`, or else the current target, or else this machine."""
+    with Target((Target.current() or "native") if target is None else target) as chosen:
+        [function] = check_lowered(lower(source, args, name=name, binds=binds)).functions
+        return BuiltFunction(function, chosen)

@@ -17,6 +17,7 @@ import numpy as np
 
 from netbake.codegen.abi import ALIGNMENT
 from netbake.errors import NetbakeError
+from netbake.run import bridge
 from netbake.runtime_files import runtime_folder, runtime_sources
 from netbake.target import Target
 from netbake.te.dtypes import Array
@@ -58,6 +59,7 @@ def runtime() -> Any:
     library.netbake_status_text.restype = ctypes.c_char_p
     library.netbake_pool_create.argtypes, library.netbake_pool_create.restype = [ctypes.c_size_t], ctypes.c_void_p
     library.netbake_pool_destroy.argtypes, library.netbake_pool_destroy.restype = [ctypes.c_void_p], None
+    bridge.attach(library)
     return library
 
 
@@ -68,7 +70,7 @@ def load(objects: Sequence[Path], symbols: Sequence[str], owner: object) -> list
         declarations = "".join(f"extern const char {symbol}[];\n" for symbol in symbols)
         table.write_text(f"{declarations}const void *const netbake_table[] = {{{', '.join(symbols)}}};\n")
         listing.write_text("\n".join(shlex.quote(str(file)) for file in objects))
-        _link(path, ["-w", table, f"@{listing}", runtime()._name, "-lm"])
+        _link(path, ["-w", "-O2", "-I", runtime_folder() / "include", table, f"@{listing}", runtime()._name, "-lm"])
         library = ctypes.CDLL(str(path))
     weakref.finalize(owner, _unload, library._handle).atexit = False
     return list((ctypes.c_void_p * len(symbols)).in_dll(library, "netbake_table"))
@@ -83,7 +85,7 @@ def check_runs_here(target: Target) -> None:
 
 def check_status(status: int) -> None:
     if status:
-        raise NetbakeError(runtime().netbake_status_text(status).decode())
+        raise bridge.explain(status, runtime().netbake_status_text(status).decode())
 
 
 def aligned_bytes(size: int) -> Array:

@@ -8,11 +8,24 @@ from netbake.errors import NetbakeError
 from netbake.schedule.state import Loop, LoopKind, Stage, State
 from netbake.te import index
 from netbake.te.expr import Expr, Op, Reduce, Var
+from netbake.te.tensor import Block
 
 
 def compute_inline(state: State, stage: Stage) -> None:
+    for reader, block in inlined(state, stage).items():
+        reader.block = block
+        if stage.block.reduction is not None:
+            state.add_reduction_loops(reader)
+    state.stages.remove(stage)
+    state.packed_for = {t: by for t, by in state.packed_for.items() if t is not stage.block.output and by is not stage}
+
+
+def inlined(state: State, stage: Stage) -> dict[Stage, Block]:
+    """What the block of each reader would become, if `stage` can be inlined."""
     _check_movable(state, stage)
     readers = state.readers(stage.block.output)
+    if any(load.is_traced and load.tensor is stage.block.output for r in readers for load in r.block.body.loads):
+        raise NetbakeError(f'"{stage.name}" is read at a traced index, which inlining could drop')
     merged = [reader.block.inline(stage.block) for reader in readers]
     if stage.block.reduction is not None:
         for reader, block in zip(readers, merged, strict=True):
@@ -22,12 +35,7 @@ def compute_inline(state: State, stage: Stage) -> None:
                 raise NetbakeError(f'the reduction "{stage.name}" can be inlined only where it is read just once')
             if not reader.is_untouched:
                 raise NetbakeError(f'inline the reduction "{stage.name}" before changing the loops of "{reader.name}"')
-    for reader, block in zip(readers, merged, strict=True):
-        reader.block = block
-        if stage.block.reduction is not None:
-            state.add_reduction_loops(reader)
-    state.stages.remove(stage)
-    state.packed_for = {t: by for t, by in state.packed_for.items() if t is not stage.block.output and by is not stage}
+    return dict(zip(readers, merged, strict=True))
 
 
 def compute_at(state: State, stage: Stage, site: Loop) -> None:
@@ -66,6 +74,8 @@ def check_site(state: State, stage: Stage, site: Loop) -> None:
 def _check_movable(state: State, stage: Stage) -> None:
     if stage.block.output in state.function.params or stage.block.is_history:
         raise NetbakeError(f'"{stage.name}" is a result, so all of it must be stored')
+    if stage.block.is_traced:
+        raise NetbakeError(f'"{stage.name}" is traced, so each of its elements must be computed just once')
     if stage.site is not None:
         raise NetbakeError(f'"{stage.name}" is already computed at "{stage.site.var.name}"')
     if state.guests(stage):

@@ -2,6 +2,7 @@
 
 from netbake.te import arithmetic as arithmetic
 from netbake.te.arithmetic import all_of, const
+from netbake.te.buffer import Buffer, decl_buffer
 from netbake.te.evaluator import evaluate
 from netbake.te.expr import Expr
 from netbake.te.function import Function, create_function
@@ -46,8 +47,10 @@ from netbake.te.functions import (
 )
 from netbake.te.repeat import repeat
 from netbake.te.tensor import Tensor, bitcast, compute, elementwise, placeholder, reduce_axis
+from netbake.te.tracing import trace
 
 __all__ = [
+    "Buffer",
     "Expr",
     "Function",
     "Tensor",
@@ -66,6 +69,7 @@ __all__ = [
     "cos",
     "cosh",
     "create_function",
+    "decl_buffer",
     "elementwise",
     "equal",
     "erf",
@@ -96,6 +100,7 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "trace",
     "var",
     "where",
 ]

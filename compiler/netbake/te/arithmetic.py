@@ -149,6 +149,8 @@ def make(name: str, args: Sequence[Expr], dtype: str) -> Expr:
     if name == "stack":
         return Op(name, tuple(args), dtype)
     match name, args:
+        case "and" | "or" | "fma" | "select", _ if any(x.is_traced for x in (args[:1] if name == "select" else args)):
+            return Op(name, tuple(args), dtype)  # the rules below could drop the trace
         case "mul", (a, b) if dtype == INDEX:
             return index.multiply(a, b)
         case "min" | "max", (a, b) if dtype == INDEX:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from netbake.errors import NetbakeError
 from netbake.te import dtypes, index, semantics
 from netbake.te.dtypes import Array
-from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Var
+from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Var
 from netbake.te.function import Function, turns
 from netbake.te.rewrite import substitute
 from netbake.te.tensor import Block, Tensor, identity
@@ -93,6 +93,8 @@ class _Grid:
                 return semantics.apply(name, [self.value(arg) for arg in args], dtype)
             case Lookup(position=position):
                 return expr.table.take(self.value(position), mode="clip")
+            case Traced(args=args):
+                return self.value(args[-1])  # actions belong to compiled code
             case Load():
                 return self._load(expr)
             case Reduce():

@@ -21,6 +21,9 @@ from netbake.te.operand import Operand
 if TYPE_CHECKING:
     from netbake.te.tensor import Tensor
 
+# The action of a trace that names none. The runtime has it built in.
+PRINT_ACTION = "netbake.trace"
+
 _NODES: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
 
 
@@ -56,7 +59,17 @@ class Expr(Operand["Expr"], metaclass=_Interned):
     @cached_property
     def reads_data(self) -> bool:
         """False if counters alone decide it."""
-        return isinstance(self, Load | Scalar) or any(child.reads_data for child in self.children)
+        return isinstance(self, Load | Scalar | Traced) or any(child.reads_data for child in self.children)
+
+    @cached_property
+    def is_traced(self) -> bool:
+        """Whether computing it calls an action, so that it must be neither dropped nor repeated."""
+        return isinstance(self, Traced) or any(child.is_traced for child in self.children)
+
+    @property
+    def is_choice(self) -> bool:
+        """Whether its first child decides which of the other two it is."""
+        return isinstance(self, Op) and self.name in ("select", "guard")
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
@@ -203,6 +216,27 @@ class Lookup(Expr):
     @property
     def table(self) -> dtypes.Array:
         return np.frombuffer(self.data, dtypes.to_numpy(self.dtype))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Traced(Expr):
+    """The last of `args`, or what `action` returns when it is given `name` and them all.
+
+    `number` tells apart traces that look alike, since each makes a call of its own.
+    """
+
+    action: str
+    name: str | None
+    number: int
+    args: tuple[Expr, ...]
+
+    @property
+    def dtype(self) -> str:
+        return self.args[-1].dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.args
 
 
 @dataclass(frozen=True, eq=False, repr=False)

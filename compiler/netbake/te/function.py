@@ -18,7 +18,7 @@ class Function:
     """Parameters are dense unless they have a view.
 
     `constants` are parameters whose values are known at build time: a schedule may store those without a view in any
-    order that it likes.
+    order that it likes. `declared` gives the parameter for each tensor that `create_function` was passed.
     """
 
     name: str
@@ -26,6 +26,7 @@ class Function:
     blocks: tuple[Block, ...]
     views: Mapping[Tensor, View] = field(default_factory=dict)
     constants: frozenset[Tensor] = frozenset()
+    declared: Mapping[Tensor, Tensor] = field(default_factory=dict)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -95,6 +96,8 @@ def rename_blocks(blocks: Sequence[Block], tensors: Mapping[Tensor, Tensor], fir
 
 def create_function(args: Sequence[Tensor | Scalar], *, name: str = "main") -> Function:
     """The function that takes `args` in this order, reading the placeholders and writing the computed tensors."""
+    if not isinstance(args, Sequence):
+        raise NetbakeError(f"create_function takes a list of tensors, not {type(args).__name__}")
     for arg in args:
         if not isinstance(arg, Tensor | Scalar):
             raise NetbakeError(f"an argument is a tensor or a te.var, not {type(arg).__name__}")
@@ -112,4 +115,4 @@ def create_function(args: Sequence[Tensor | Scalar], *, name: str = "main") -> F
     taken = {arg.name for arg in args if isinstance(arg, Scalar)}
     own = {t: Tensor(unique_name(t.name, taken), t.shape, t.dtype) for t in dict.fromkeys(tensors + written)}
     params = tuple(own[arg] if isinstance(arg, Tensor) else arg for arg in args)
-    return Function(name, params, tuple(rename_blocks(blocks, own)))
+    return Function(name, params, tuple(rename_blocks(blocks, own)), declared={t: own[t] for t in tensors})

@@ -174,8 +174,8 @@ def infer_bounds(index: Expr) -> tuple[int, int]:
         case Op("floordiv", (inner, Const(divisor))):
             return inner.bounds[0] // divisor, inner.bounds[1] // divisor
         case Op("mod" | "check" | "clamp", (_, Const(extent))):
-            # A check on an axis of size 1 must not look constant, or it would be dropped.
-            return 0, max(extent - 1, int(index.name == "check"))
+            # A check or a trace on an axis of size 1 must not look constant, or it would be dropped.
+            return 0, max(extent - 1, int(index.name == "check" or index.is_traced))
         case Op("mul", (a, b)):
             corners = [x * y for x in a.bounds for y in b.bounds]
             return min(corners), max(corners)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Var
+from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Var
 
 # Symbol and precedence.
 _INFIX = {
@@ -49,6 +49,8 @@ def _spell(expr: Expr) -> tuple[str, int]:
         case Reduce(combiner, axes, value):
             ranges = " ".join(f"for {axis.name} in range({axis.extent})" for axis in axes)
             return f"{_REDUCTIONS[combiner]}({show(value)} {ranges})", _ATOM
+        case Traced(action, name, _, args):
+            return f"trace([{', '.join(map(show, args))}], {action!r}{f', name={name!r}' if name else ''})", _ATOM
         case Op("nonnegative", (Affine(terms, offset),)):
             if terms[0][1] > 0:
                 return f"{_spell_sum(terms, 0)} >= {-offset}", _COMPARISON

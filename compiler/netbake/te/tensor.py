@@ -16,10 +16,10 @@ import numpy as np
 from netbake.errors import NetbakeError
 from netbake.te import arithmetic, dtypes, index
 from netbake.te.dtypes import HALVES, INDEX
-from netbake.te.expr import Const, Expr, Load, Op, Reduce, Var
+from netbake.te.expr import PRINT_ACTION, Const, Expr, Load, Op, Reduce, Scalar, Traced, Var
 from netbake.te.operand import Operand
 from netbake.te.printer import show_element
-from netbake.te.rewrite import rewrite, substitute
+from netbake.te.rewrite import replace, rewrite, substitute
 
 Axes = int | Sequence[int] | None
 
@@ -154,6 +154,11 @@ class Block:
     def is_history(self) -> bool:
         return self.step in self.axes
 
+    @property
+    def is_traced(self) -> bool:
+        """Whether it calls actions. Each of its elements is then computed just once, and at run time."""
+        return self.body.is_traced
+
     def at(self, indices: Sequence[Expr]) -> Expr:
         """The formula of one element."""
         return substitute(self.body, dict(zip(self.axes, indices, strict=True)))
@@ -244,9 +249,39 @@ def compute(shape: Iterable[int], element: Callable[..., Expr | float], *, name:
         raise NetbakeError(f'"{name}" has more than one reduction', hint="Compute each in a tensor of its own.")
     if stray := sorted(var.name for var in body.variables if var not in axes and var.scope >= 0):
         raise NetbakeError(f'"{name}" uses the axis "{stray[0]}" outside the formula that it belongs to')
+    body = _own_traces(body, name) if body.is_traced else body
     tensor = Tensor(name, extents, body.dtype)
     tensor.source = (Block(tensor, axes, body if tensor.size else arithmetic.const(0, body.dtype)),)
     return tensor
+
+
+def _own_traces(body: Expr, name: str) -> Expr:
+    """Numbers the traces in order, so that equal formulas are spelled alike, and names those that will print."""
+    for reduction in (node for node in body.walk() if isinstance(node, Reduce) and node.is_traced):
+        outside = replace(body, reduction, Scalar("total", reduction.dtype))
+        if any(isinstance(node, Traced) for node in set(outside.walk()).intersection(reduction.walk())):
+            hint = "Trace it in a tensor of its own."
+            raise NetbakeError(f'"{name}" uses one trace both inside and outside its reduction', hint=hint)
+        if not _always_computes(body, reduction):
+            hint = "A reduction runs for every element: put the te.where inside it."
+            raise NetbakeError(f'"{name}" has a traced reduction under a condition', hint=hint)
+    numbers = itertools.count()
+
+    def rule(node: Expr) -> Expr | None:
+        if not isinstance(node, Traced):
+            return None
+        is_unnamed = node.name is None and node.action == PRINT_ACTION
+        return Traced(node.action, name if is_unnamed else node.name, next(numbers), node.args)
+
+    return rewrite(body, rule)
+
+
+def _always_computes(body: Expr, part: Expr) -> bool:
+    certain = {body}
+    for node in reversed(list(body.walk())):
+        if node in certain:
+            certain.update(node.children[:1] if node.is_choice else node.children)
+    return part in certain
 
 
 def _axis_names(element: Callable[..., object], count: int) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from netbake.te import index
 from netbake.te.dtypes import Array
-from netbake.te.expr import Expr
+from netbake.te.expr import Expr, Op
 
 
 class Digit(NamedTuple):
@@ -56,9 +56,9 @@ class View:
             value = index.floordiv(indices[axis], unit)
             is_leading = all(other.unit <= unit for other in self.digits if other.axis == axis)
             terms.append((value if is_leading else index.mod(value, extent), stride))
-        # An axis of size 1 moves no address, but an index from data must still be checked.
+        # An axis of size 1 moves no address, but an index that can fail must still be checked.
         stored = {digit.axis for digit in self.digits}
-        terms += [(at, 1) for axis, at in enumerate(indices) if axis not in stored and at.reads_data]
+        terms += [(at, 1) for axis, at in enumerate(indices) if axis not in stored and _can_fail(at)]
         return index.combine(terms)
 
     def store(self, values: Array) -> Array:
@@ -71,3 +71,7 @@ class View:
         shape, strides = [d.extent for d in digits], [d.stride * values.itemsize for d in digits]
         np.ndarray(shape, values.dtype, memory.view(np.uint8), strides=strides)[...] = values.reshape(shape)
         return memory
+
+
+def _can_fail(at: Expr) -> bool:
+    return at.reads_data or (isinstance(at, Op) and at.name == "check")

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from netbake.codegen.abi import Status
 from netbake.codegen.c.expressions import Expressions
 from netbake.codegen.c.text import FileText, FunctionText, Value, type_of
+from netbake.codegen.c.trace import call_action
 from netbake.lowering import ir
 from netbake.lowering.ir import THREAD, Allocate, Body, For, If, Let, LoopFunction, Module, Prefetch, Store
 from netbake.schedule.state import LoopKind
 from netbake.target import Target
-from netbake.te.expr import Expr, Op, Scalar, Var
+from netbake.te.expr import Expr, Op, Scalar, Traced, Var
 from netbake.te.tensor import Tensor
 
 FRAME = "const struct netbake_frame *frame"
@@ -30,13 +31,14 @@ def spell_module(module: Module, target: Target) -> str:
     file = FileText()
     file.declare("struct netbake_frame;")
     for function in module.functions:
-        _Kernel(file, function).define(f"NETBAKE_HIDDEN int32_t {function.name}", function.params, function.body)
+        kernel = _Kernel(file, function, target)
+        kernel.define(f"NETBAKE_HIDDEN int32_t {function.name}", function.params, function.body)
     return str(file)
 
 
 class _Kernel:
-    def __init__(self, file: FileText, function: LoopFunction) -> None:
-        self.file, self.function = file, function
+    def __init__(self, file: FileText, function: LoopFunction, target: Target) -> None:
+        self.file, self.function, self.target = file, function, target
         self.code = FunctionText(file)
         self.exprs = Expressions(self.code)
 
@@ -68,6 +70,10 @@ class _Kernel:
     def statements(self, body: Body) -> None:
         for statement in body:
             match statement:
+                case Store(tensor, (address,), Traced() as trace):
+                    status, result = call_action(self.exprs, trace, self.target)
+                    self.code.do(f"{self.exprs.element(tensor, address)} = {result};")
+                    self.code.do(f"if ({status}) status = {status};")
                 case Store():
                     self.store(statement)
                 case Prefetch(tensor, address):
@@ -111,7 +117,8 @@ class _Kernel:
     def parallel(self, loop: For) -> None:
         """The body becomes a function of its own, which the runtime calls through a task that unpacks arguments."""
         name, captured = f"{self.function.name}_part{len(self.file.definitions)}", self.exprs.named
-        _Kernel(self.file, self.function).define(f"static int32_t {name}", [*captured, loop.var, THREAD], loop.body)
+        part = _Kernel(self.file, self.function, self.target)
+        part.define(f"static int32_t {name}", [*captured, loop.var, THREAD], loop.body)
 
         types = {
             str(value): "void *" if isinstance(k, Tensor) else f"{type_of(k.dtype)} " for k, value in captured.items()

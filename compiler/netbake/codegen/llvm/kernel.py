@@ -5,11 +5,12 @@ from __future__ import annotations
 from netbake.codegen.abi import Status
 from netbake.codegen.llvm.expressions import Expressions
 from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted, vector_of
+from netbake.codegen.llvm.trace import call_action
 from netbake.lowering.ir import THREAD, Allocate, Body, For, If, Let, LoopFunction, Module, Prefetch, Store
 from netbake.schedule.state import LoopKind
 from netbake.target import Target
 from netbake.te import dtypes
-from netbake.te.expr import Expr, Op, Scalar, Var
+from netbake.te.expr import Expr, Op, Scalar, Traced, Var
 from netbake.te.tensor import Tensor
 
 _FRAME, _SCRATCH = Value("ptr", "%frame"), Value("ptr", "%scratch")
@@ -37,7 +38,8 @@ class _Kernel:
         name = "%" + quoted(f"{param.name}.{number}")
         if isinstance(param, Tensor):
             self.exprs.named[param] = Value("ptr", name)
-            return f"ptr noalias {name}"
+            buffer = self.function.buffers.get(param)
+            return f"ptr noalias {f'align {buffer.data_alignment} ' if buffer else ''}{name}"
         value = self.exprs.named[param] = Value(self.module.type_of(param.dtype), name)
         return str(value)
 
@@ -49,6 +51,10 @@ class _Kernel:
     def statements(self, body: Body) -> None:
         for statement in body:
             match statement:
+                case Store(tensor, (address,), Traced() as trace):
+                    status, result = call_action(self.exprs, _FRAME, trace)
+                    self.code.do(f"store {result}, {self.exprs.pointer(tensor, address)}")
+                    self.keep_failure(status)
                 case Store():
                     self.store(statement)
                 case Prefetch(tensor, address):
@@ -136,6 +142,8 @@ class _Kernel:
         task.define(f"internal i32 {task_symbol}(ptr %closure, {size} %index, {size} %thread)")
 
         count, function = self.module.size(loop.var.extent), Value("ptr", task_symbol)
-        result = self.code.call("i32", "netbake_parallel", [_FRAME, count, function, closure])
+        self.keep_failure(self.code.call("i32", "netbake_parallel", [_FRAME, count, function, closure]))
+
+    def keep_failure(self, result: Value) -> None:
         failed, so_far = self.code.let("i1", f"icmp ne {result}, 0"), self.code.let("i32", f"load i32, {self.status}")
         self.code.do(f"store {self.code.let('i32', f'select {failed}, {result}, {so_far}')}, {self.status}")

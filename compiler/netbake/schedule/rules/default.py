@@ -10,6 +10,7 @@ from netbake.schedule.rules.block import LEAST_PARALLEL_WORK, arrange_block, by_
 from netbake.schedule.rules.nest import Nest
 from netbake.schedule.rules.rows import is_shared
 from netbake.schedule.rules.tile import choose_tile
+from netbake.schedule.rules.traced import traced_schedule
 from netbake.schedule.schedule import Schedule
 from netbake.target import generic_func
 from netbake.target.core import core
@@ -23,6 +24,8 @@ MOST_INLINED_PADDING = 6
 
 @generic_func
 def choose_algorithm(function: Function, goal: Goal) -> Algorithm:
+    if any(block.is_traced for block in function.blocks):
+        return Algorithm("traced", function, traced_schedule)
     faster = None if goal.is_size else winograd.best_algorithm(function)
     return faster or Algorithm("direct", function, default_schedule)
 

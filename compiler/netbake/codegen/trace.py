@@ -1,0 +1,22 @@
+"""A trace as the runtime's netbake_trace takes it, for any back end to spell."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from netbake.codegen.abi import DTYPE_CODES, STRING_CODE
+from netbake.target import Target
+from netbake.te.expr import Expr, Traced
+
+
+class TraceCall(NamedTuple):
+    """The runtime leaves the result in the last of `args`, each of which is a netbake_value with its tag."""
+
+    action: str
+    keys: str
+    args: list[tuple[int, str | Expr]]
+
+
+def describe_trace(trace: Traced, target: Target) -> TraceCall:
+    args: list[tuple[int, str | Expr]] = [] if trace.name is None else [(STRING_CODE, trace.name)]
+    return TraceCall(trace.action, ",".join(target.keys), args + [(DTYPE_CODES[arg.dtype], arg) for arg in trace.args])

@@ -1,0 +1,40 @@
+"""What `trace=` adds to a model: after each chosen layer, a copy that shows every element to the default action."""
+
+from __future__ import annotations
+
+import collections
+import fnmatch
+from collections.abc import Sequence
+
+from netbake import te
+from netbake.errors import NetbakeError, suggest
+from netbake.graph.ir import Graph, tensors_among
+from netbake.te import Tensor
+
+
+def traced_values(graph: Graph, patterns: Sequence[str]) -> dict[Tensor, str]:
+    """The results of the layers that match, with the names that they are printed under: `lstm`, `lstm:1`, …."""
+    layers = {node.layer for node in graph.nodes}
+    chosen: set[str] = set()
+    for pattern in patterns:
+        matches = {pattern} if pattern in layers else {name for name in layers if fnmatch.fnmatchcase(name, pattern)}
+        if not matches:
+            raise NetbakeError(f'trace: no layer matches "{pattern}"', hint=suggest(pattern, layers))
+        chosen |= matches
+
+    # A layer may be several nodes. Its results are the values that leave it.
+    layer_of = {value: node.layer for node in graph.nodes if node.layer in chosen for value in node.outputs}
+    leaving = {x for node in graph.nodes for x in tensors_among(node.inputs) if layer_of.get(x) != node.layer}
+    leaving.update(graph.outputs.values(), (after for _, after in graph.state.values()))
+    counts: collections.Counter[str] = collections.Counter()
+    names = {}
+    for value, layer in layer_of.items():
+        if value in leaving:
+            names[value] = f"{layer}:{counts[layer]}" if counts[layer] else layer
+            counts[layer] += 1
+    return names
+
+
+def tap(value: Tensor, name: str) -> Tensor:
+    """The indices are arguments, so they stay those of the spec whatever layout the tensor gets."""
+    return te.compute(value.shape, lambda *at: te.trace([*at, value[at]], name=name), name="trace")
