@@ -13,16 +13,22 @@ from netbake.te.expr import Var
 # Past these, compiling takes minutes and nothing runs faster.
 MOST_LANES = 1024
 MOST_UNROLLED_COPIES = 4096
+# Counters are 32 bits wide on some targets.
+MOST_ITERATIONS = 2**31 - 1
 
 
 def split(state: State, loop: Loop, factors: Sequence[int | None]) -> list[Loop]:
     stage, var = _plain(state, loop)
+    if not isinstance(factors, Sequence):
+        raise NetbakeError(f"factors must be a list, such as [None, 4], not {factors!r}")
     given = [factor for factor in factors if factor is not None]
     if len(factors) < 2 or len(factors) - len(given) > 1 or not all(type(f) is int and f > 0 for f in given):
         raise NetbakeError(f"factors must be two or more positive integers, or None for one of them, not {factors}")
     extents = [-(-var.extent // math.prod(given)) if factor is None else factor for factor in factors]
     if math.prod(extents) < var.extent:
         raise NetbakeError(f'the factors {extents} do not cover the {var.extent} iterations of "{var.name}"')
+    if math.prod(extents) > max(var.extent, MOST_ITERATIONS):
+        raise NetbakeError(f'the factors {extents} are far too large for the {var.extent} iterations of "{var.name}"')
     parts = [state.new_loop(f"{var.name}.{number}", extent) for number, extent in enumerate(extents)]
     value = index.ravel(parts, extents)
     stage.redefine({var: value})

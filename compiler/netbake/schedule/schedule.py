@@ -1,108 +1,97 @@
-"""The schedule that users and default rules call. Each call is checked, applied and recorded."""
+"""The schedule that users and default rules call. Each call is an instruction: checked, applied and recorded."""
 
 from __future__ import annotations
 
+import inspect
+import random
 from collections.abc import Sequence
+from typing import Any, cast
 
 from netbake.errors import NetbakeError
-from netbake.schedule import loops, placement, storage
+from netbake.schedule import primitives
 from netbake.schedule.instruction import (
     Argument,
+    Attributes,
     BlockHandle,
     Handle,
     Instruction,
     InstructionKind,
     LoopHandle,
-    find_kind,
-    register_kind,
+    ValueHandle,
+    get_instruction,
+    map_leaves,
 )
-from netbake.schedule.state import Loop, LoopKind, Stage, State
+from netbake.schedule.sampling import Place
+from netbake.schedule.state import Loop, Stage, State
 from netbake.schedule.trace import Trace
 from netbake.te import Function
 
-for _name in ("get_block", "get_loops"):
-    register_kind(InstructionKind(_name, is_pure=True))
-for _name in ("split", "fuse", "reorder", "unroll", "vectorize", "parallel"):
-    register_kind(InstructionKind(_name, is_pure=False))
-for _name in ("compute_inline", "compute_at", "pack", "prefetch"):
-    register_kind(InstructionKind(_name, is_pure=False))
-
 
 class Schedule:
-    def __init__(self, function: Function) -> None:
+    """A call that is refused changes nothing. Sampling draws from `random`, which starts from `seed`."""
+
+    def __init__(self, function: Function, *, seed: int = 0) -> None:
         if not isinstance(function, Function):
             raise NetbakeError(f"a schedule needs a function from te.create_function, not {type(function).__name__}")
+        if not hasattr(seed, "__index__"):
+            raise NetbakeError(f"a seed is an integer, not {seed!r}")
         self.function = function
         self.state = State(function)
         self.trace = Trace()
-        self._stages: dict[Handle, Stage] = {}
-        self._loops: dict[Handle, Loop] = {}
+        self.random = random.Random(int(seed))
+        self._meanings: dict[Handle, Any] = {}
+        self._running: list[InstructionKind] = []
 
     def get_block(self, name: str) -> BlockHandle:
         """The block that computes the tensor `name`."""
-        handle = self._block_handle(self.state.stage_named(name))
-        self._record("get_block", [name], [handle])
-        return handle
+        return cast(BlockHandle, self.apply(primitives.get_block, name))
 
     def get_loops(self, block: BlockHandle) -> list[LoopHandle]:
         """The block's own loops, outermost first: at the start, its axes and then those of its reduction."""
-        stage = self.stage(block)
-        handles = [self._loop_handle(Loop(stage, var)) for var in stage.loops]
-        self._record("get_loops", [block], handles)
-        return handles
+        return list(self.apply(primitives.get_loops, block))
 
-    def split(self, loop: LoopHandle, factors: Sequence[int | None]) -> list[LoopHandle]:
+    def split(self, loop: LoopHandle, factors: Sequence[int | ValueHandle | None]) -> list[LoopHandle]:
         """`for i in range(10)` with the factors `[None, 4]` becomes
 
         for i0 in range(3):
             for i1 in range(4):
                 if i0 * 4 + i1 < 10: ...
         """
-        handles = [self._loop_handle(part) for part in loops.split(self.state, self.loop(loop), list(factors))]
-        self._record("split", [loop], handles, factors=list(factors))
-        return handles
+        return list(self.apply(primitives.split, loop, factors=factors))
 
     def fuse(self, *parts: LoopHandle) -> LoopHandle:
         """`for i in range(3): for j in range(4)` becomes `for f in range(12)`, with `i, j = divmod(f, 4)`."""
-        handle = self._loop_handle(loops.fuse(self.state, [self.loop(part) for part in parts]))
-        self._record("fuse", parts, [handle])
-        return handle
+        return cast(LoopHandle, self.apply(primitives.fuse, *parts))
 
     def reorder(self, *order: LoopHandle) -> None:
         """Puts these loops in this order, in the places that they hold between them.
 
         Output loops that end up inside a reduction form its tile, with an accumulator for each of their iterations.
         """
-        loops.reorder(self.state, [self.loop(loop) for loop in order])
-        self._record("reorder", order)
+        self.apply(primitives.reorder, *order)
 
     def unroll(self, loop: LoopHandle) -> None:
         """Repeats the body for each iteration. Tables fold, and sums drop their zero terms."""
-        loops.mark(self.state, self.loop(loop), LoopKind.UNROLLED)
-        self._record("unroll", [loop])
+        self.apply(primitives.unroll, loop)
 
     def vectorize(self, loop: LoopHandle) -> None:
         """Makes the innermost loop one vector. A reduction keeps a partial result per lane, and combines them last."""
-        loops.mark(self.state, self.loop(loop), LoopKind.VECTORIZED)
-        self._record("vectorize", [loop])
+        self.apply(primitives.vectorize, loop)
 
     def parallel(self, loop: LoopHandle) -> None:
         """Shares the iterations among the threads of the context's pool."""
-        loops.mark(self.state, self.loop(loop), LoopKind.PARALLEL)
-        self._record("parallel", [loop])
+        self.apply(primitives.parallel, loop)
 
     def compute_inline(self, block: BlockHandle) -> None:
         """Stores nothing: the block's formula takes the place of each read."""
-        placement.compute_inline(self.state, self.stage(block))
-        self._record("compute_inline", [block])
+        self.apply(primitives.compute_inline, block)
 
     def compute_at(self, block: BlockHandle, loop: LoopHandle) -> None:
         """Computes, at the start of each iteration of `loop`, just the box of the block that the iteration reads.
 
         Where boxes overlap, the overlap is computed again. The block gets new loops, over the box.
         """
-        placement.compute_at(self.state, self.stage(block), self.loop(loop))
-        self._record("compute_at", [block, loop])
+        self.apply(primitives.compute_at, block, loop)
 
     def pack(self, block: BlockHandle, tensor: str) -> BlockHandle | None:
         """Stores a tensor in the order in which the block's loops read it.
@@ -110,43 +99,125 @@ class Schedule:
         A constant is packed at build time, and an intermediate as it is written. A caller's tensor has to be copied:
         the result is then the new block that does so.
         """
-        copy = storage.pack(self.state, self.stage(block), tensor)
-        handle = None if copy is None else self._block_handle(copy)
-        self._record("pack", [block, tensor], [] if handle is None else [handle])
-        return handle
+        return cast(BlockHandle | None, self.apply(primitives.pack, block, tensor))
 
     def prefetch(self, loop: LoopHandle, tensor: str) -> None:
         """Spreads over each iteration the fetching of what the next one reads of a tensor packed for these loops."""
-        storage.prefetch(self.loop(loop), tensor)
-        self._record("prefetch", [loop, tensor])
+        self.apply(primitives.prefetch, loop, tensor)
+
+    def sample_perfect_tile(
+        self, loop: LoopHandle, n: int, max_innermost: int | None = 16, *, decision: Sequence[int] | None = None
+    ) -> list[ValueHandle]:
+        """`n` factors whose product is the loop's extent. The decision is their list."""
+        kind = primitives.sample_perfect_tile
+        return list(self.apply(kind, loop, n=n, max_innermost=max_innermost, decision=decision))
+
+    def sample_categorical(
+        self, candidates: Sequence[float | str], probs: Sequence[float] | None = None, *, decision: int | None = None
+    ) -> ValueHandle:
+        """One of the candidates, by their weights or else evenly. The decision is its position."""
+        kind = primitives.sample_categorical
+        return cast(ValueHandle, self.apply(kind, candidates=candidates, probs=probs, decision=decision))
+
+    def sample_compute_location(self, block: BlockHandle, *, decision: int | None = None) -> LoopHandle:
+        """A legal place for `compute_at`. The decision is -1 to stay, -2 to be inlined, or the number of a loop."""
+        return cast(LoopHandle, self.apply(primitives.sample_compute_location, block, decision=decision))
+
+    def enter_postproc(self) -> None:
+        """Marks the start of the finishing touches, which `remove_postproc` leaves out of a trace."""
+        self.apply(primitives.enter_postproc)
+
+    def apply(
+        self, kind: InstructionKind | str, /, *inputs: Argument, decision: Argument = None, **attributes: Argument
+    ) -> Any:
+        """Runs an instruction, built-in or not, and records it as one step whatever it calls in turn."""
+        kind = get_instruction(kind.name if isinstance(kind, InstructionKind) else kind)
+        self._check_nesting(kind)
+        inputs, attributes, decision = tuple(map_leaves(inputs)), map_leaves(attributes), map_leaves(decision)
+        trace, self.trace = self.trace, Trace()
+        self._running.append(kind)
+        try:
+            returned, decision = self._run(kind, inputs, attributes, decision)
+            results = self._new_handles(returned)
+        except BaseException:
+            # The calls that it got through have taken effect, so the trace must have them.
+            trace.instructions += self.trace.instructions
+            raise
+        finally:
+            self._running.pop()
+            self.trace = trace
+        trace.append(Instruction(kind, inputs, attributes, results), decision)
+        return map_leaves(results)
+
+    def get(self, handle: Handle) -> Any:
+        """What a handle stands for, such as a sampled value. Looking is not recorded."""
+        if not isinstance(handle, Handle) or handle not in self._meanings:
+            raise NetbakeError(f"expected a result of this schedule, not {_described(handle)}")
+        return self._meanings[handle]
+
+    def extent(self, loop: LoopHandle) -> int:
+        """The number of iterations."""
+        return self.loop(loop).var.extent
 
     def stage(self, block: BlockHandle) -> Stage:
-        """What a handle stands for, to look at. Looking is not recorded."""
-        if not isinstance(block, Handle) or block not in self._stages:
-            raise NetbakeError("expected a block of this schedule, from get_block")
-        if self._stages[block] not in self.state.stages:
-            raise NetbakeError(f'the block "{self._stages[block].name}" has been inlined')
-        return self._stages[block]
+        if not isinstance(stage := self.get(block), Stage):
+            raise NetbakeError("expected a block, from get_block")
+        if stage not in self.state.stages:
+            raise NetbakeError(f'the block "{stage.name}" has been inlined')
+        return stage
 
     def loop(self, handle: LoopHandle) -> Loop:
-        if not isinstance(handle, Handle) or handle not in self._loops:
-            raise NetbakeError("expected a loop of this schedule, from get_loops, split or fuse")
-        loop = self._loops[handle]
+        if not isinstance(loop := self.get(handle), Loop):
+            raise NetbakeError("expected a loop, from get_loops, split or fuse")
         if loop.stage not in self.state.stages or loop.var not in loop.stage.loops:
             raise NetbakeError(f'the loop "{loop.var.name}" no longer exists', hint="Use the loops that replaced it.")
         return loop
 
-    def _block_handle(self, stage: Stage) -> BlockHandle:
-        handle = BlockHandle()
-        self._stages[handle] = stage
+    def _check_nesting(self, kind: InstructionKind) -> None:
+        for outer in self._running:
+            if outer.is_pure and not kind.is_pure:
+                raise NetbakeError(f'"{outer.name}" is registered as pure, but calls "{kind.name}"')
+            if kind.sample is not None:
+                hint = "Pass it the sampled values, or register it with its own `sample`."
+                raise NetbakeError(f'the decision of "{kind.name}" would be lost inside "{outer.name}"', hint=hint)
+
+    def _run(
+        self, kind: InstructionKind, inputs: Sequence[Argument], attributes: Attributes, decision: Argument
+    ) -> tuple[Any, Argument]:
+        args, keywords = map_leaves([inputs, attributes], lambda x: self.get(x) if isinstance(x, ValueHandle) else x)
+        if kind.sample is None and decision is not None:
+            raise NetbakeError(f'"{kind.name}" does not sample, so it takes no decision')
+        try:
+            if kind.sample is not None:
+                decision = map_leaves(kind.sample(self, *args, **keywords)) if decision is None else decision
+                keywords["decision"] = map_leaves(decision)
+            return kind.apply(self, *args, **keywords), decision
+        except TypeError:
+            _check_signature(kind, args, keywords)
+            raise
+
+    def _new_handles(self, returned: Any) -> Any:
+        if type(returned) in (list, tuple):
+            return [*map(self._new_handle, returned)]
+        return None if returned is None else self._new_handle(returned)
+
+    def _new_handle(self, result: Any) -> Handle:
+        meaning = self.get(result) if isinstance(result, Handle) else result
+        handle = _HANDLE_TYPES.get(type(meaning), ValueHandle)()
+        self._meanings[handle] = meaning
         return handle
 
-    def _loop_handle(self, loop: Loop) -> LoopHandle:
-        handle = LoopHandle()
-        self._loops[handle] = loop
-        return handle
 
-    def _record(
-        self, name: str, inputs: Sequence[Argument], outputs: Sequence[Handle] = (), **attributes: Argument
-    ) -> None:
-        self.trace.append(Instruction(find_kind(name), tuple(inputs), attributes, tuple(outputs)))
+_HANDLE_TYPES: dict[type, type[Handle]] = {Stage: BlockHandle, Loop: LoopHandle, Place: LoopHandle}
+
+
+def _described(value: object) -> str:
+    return "one of another schedule" if isinstance(value, Handle) else type(value).__name__
+
+
+def _check_signature(kind: InstructionKind, args: Sequence[Argument], keywords: Attributes) -> None:
+    decided = {} if kind.sample is None else {"decision": None}
+    try:
+        inspect.signature(kind.apply).bind(None, *args, **{**keywords, **decided})
+    except TypeError as error:
+        raise NetbakeError(f'wrong arguments for "{kind.name}": {error}') from None

@@ -1,75 +1,136 @@
-"""Traces: a schedule as data, which can be stored and replayed."""
+"""Traces: a schedule as data, which can be edited, stored and replayed."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, TypeAlias
 
-from netbake.errors import blame
-from netbake.schedule.instruction import Argument, BlockHandle, Handle, Instruction, LoopHandle, ValueHandle, find_kind
+from netbake.errors import NetbakeError
+from netbake.schedule import primitives, trace_text
+from netbake.schedule.instruction import (
+    Argument,
+    Attributes,
+    Handle,
+    Instruction,
+    StaleDecisionError,
+    handles_in,
+    map_leaves,
+)
+from netbake.schedule.trace_text import Step, blame_step, renamed
 
 if TYPE_CHECKING:
     from netbake.schedule.schedule import Schedule
 
-VERSION = 1
-_PREFIXES: dict[type[Handle], str] = {BlockHandle: "b", LoopHandle: "l", ValueHandle: "v"}
+# (instruction, its inputs and attributes on the new schedule, the recorded decision or None) -> decision or None
+DecisionProvider: TypeAlias = Callable[[Instruction, list[Argument], Attributes, Argument], Argument]
 
 
 class Trace:
-    def __init__(self, instructions: Iterable[Instruction] = ()) -> None:
-        self.instructions = list(instructions)
+    """With `remove_postproc`, a method stops before the first `enter_postproc`."""
 
-    def append(self, instruction: Instruction) -> None:
+    def __init__(
+        self, instructions: Iterable[Instruction] = (), decisions: Mapping[Instruction, Argument] | None = None
+    ) -> None:
+        self.instructions: list[Instruction] = []
+        self._decisions: dict[Instruction, Argument] = {}
+        for instruction in instructions:
+            self.append(instruction, (decisions or {}).get(instruction))
+
+    @property
+    def decisions(self) -> dict[Instruction, Argument]:
+        """A copy of them all, in order."""
+        return {instruction: map_leaves(decision) for instruction, decision in self._decisions.items()}
+
+    def append(self, instruction: Instruction, decision: Argument = None) -> None:
+        if not isinstance(instruction, Instruction):
+            raise NetbakeError(f"a trace holds instructions, not {type(instruction).__name__}")
+        if decision is not None:
+            if instruction.kind.sample is None:
+                raise NetbakeError(f'"{instruction.kind.name}" does not sample, so it takes no decision')
+            self._decisions[instruction] = map_leaves(decision)
         self.instructions.append(instruction)
 
-    def apply_to_schedule(self, schedule: Schedule) -> None:
+    def pop(self) -> Instruction | None:
+        """Removes the last instruction and its decision, if there is one. No schedule changes."""
+        if not self.instructions:
+            return None
+        self._decisions.pop(self.instructions[-1], None)
+        return self.instructions.pop()
+
+    def get_decision(self, instruction: Instruction) -> Argument:
+        return map_leaves(self._decisions.get(instruction))
+
+    def with_decision(self, instruction: Instruction, decision: Argument, *, remove_postproc: bool = False) -> Trace:
+        """A new trace with one decision changed. None leaves it to be sampled again."""
+        if instruction not in self.instructions:
+            raise NetbakeError("the instruction is not in this trace", hint="Take it from trace.instructions.")
+        return Trace(self._kept(remove_postproc), {**self._decisions, instruction: decision})
+
+    def simplified(self, *, remove_postproc: bool = False) -> Trace:
+        """A new trace without the pure instructions on which no change to the loops depends."""
+        used: set[Handle] = set()
+        kept = []
+        for instruction in reversed(self._kept(remove_postproc)):
+            if not instruction.kind.is_pure or not used.isdisjoint(instruction.outputs):
+                used.update(handles_in([instruction.inputs, instruction.attributes]))
+                kept.append(instruction)
+        return Trace(reversed(kept), self._decisions)
+
+    def apply_to_schedule(
+        self,
+        schedule: Schedule,
+        *,
+        remove_postproc: bool = False,
+        decision_provider: DecisionProvider | None = None,
+        strict: bool = False,
+    ) -> None:
+        """Makes the same calls. A decision that is missing or no longer fits is sampled, or with `strict` refused."""
+        from netbake.schedule.schedule import Schedule  # which holds a trace
+
+        if not isinstance(schedule, Schedule):
+            raise NetbakeError(f"a trace applies to a Schedule, not {type(schedule).__name__}")
         handles: dict[Handle, Handle] = {}
-        for number, step in enumerate(self.instructions):
-            with blame(place=f"step {number} ({step.kind.name})"):
-                inputs = _map_handles(step.inputs, handles.__getitem__)
-                attributes = {name: _map_handles(value, handles.__getitem__) for name, value in step.attributes.items()}
-                getattr(schedule, step.kind.name)(*inputs, **attributes)
-                handles.update(zip(step.outputs, schedule.trace.instructions[-1].outputs, strict=True))
+        for number, (instruction, decision) in enumerate(self._steps(remove_postproc)):
+            kind = instruction.kind
+            with blame_step(number, kind.name):
+                inputs, attributes = renamed([instruction.inputs, instruction.attributes], handles)
+                if kind.sample is not None and decision_provider is not None:
+                    decision = decision_provider(instruction, inputs, attributes, decision)
+                if kind.sample is not None and decision is None and strict:
+                    raise NetbakeError("it has no decision", hint="Only a replay that is not strict samples one.")
+                try:
+                    results = schedule.apply(kind, *inputs, decision=decision, **attributes)
+                except StaleDecisionError:
+                    if strict or decision != self._decisions.get(instruction):
+                        raise
+                    results = schedule.apply(kind, *inputs, **attributes)
+                old, new = instruction.outputs, list(handles_in(results))
+                if len(old) != len(new):
+                    raise NetbakeError(f"it gives {len(new)} results here, but the trace has {len(old)}")
+                handles.update(zip(old, new, strict=True))
 
-    def as_json(self) -> str:
-        outputs = (handle for step in self.instructions for handle in step.outputs)
-        names = {handle: f"{_PREFIXES[type(handle)]}{number}" for number, handle in enumerate(outputs)}
+    def as_python(self, *, remove_postproc: bool = False) -> str:
+        """Statements that make the same calls on a variable called `schedule`."""
+        return trace_text.write_python(self._steps(remove_postproc))
 
-        def encode(argument: Argument) -> Any:
-            return _map_handles(argument, lambda handle: {"handle": names[handle]})
-
-        steps = [
-            [
-                s.kind.name,
-                encode(s.inputs),
-                {k: encode(v) for k, v in s.attributes.items()},
-                [*map(names.get, s.outputs)],
-            ]
-            for s in self.instructions
-        ]
-        return json.dumps({"version": VERSION, "steps": steps})
+    def as_json(self, *, remove_postproc: bool = False) -> str:
+        return trace_text.write_json(self._steps(remove_postproc))
 
     @staticmethod
-    def from_json(text: str) -> Trace:
-        handles: dict[str, Handle] = {}
-        types = {prefix: handle_type for handle_type, prefix in _PREFIXES.items()}
-
-        def decode(item: Any) -> Argument:
-            if isinstance(item, dict):
-                return handles[item["handle"]]
-            return [decode(element) for element in item] if isinstance(item, list) else item
-
+    def from_json(text: str | bytes) -> Trace:
         trace = Trace()
-        for name, inputs, attributes, outputs in json.loads(text)["steps"]:
-            handles.update((output, types[output[0]]()) for output in outputs)
-            attributes = {key: decode(value) for key, value in attributes.items()}
-            results = tuple(handles[output] for output in outputs)
-            trace.append(Instruction(find_kind(name), tuple(decode(inputs)), attributes, results))
+        for number, (instruction, decision) in enumerate(trace_text.read_json(text)):
+            with blame_step(number, instruction.kind.name):
+                trace.append(instruction, decision)
         return trace
 
+    def __str__(self) -> str:
+        return self.as_python()
 
-def _map_handles(argument: Argument, convert: Callable[[Handle], Any]) -> Any:
-    if isinstance(argument, list | tuple):
-        return [_map_handles(element, convert) for element in argument]
-    return convert(argument) if isinstance(argument, Handle) else argument
+    def _kept(self, remove_postproc: bool) -> list[Instruction]:
+        marker = primitives.enter_postproc if remove_postproc else None
+        return list(itertools.takewhile(lambda instruction: instruction.kind is not marker, self.instructions))
+
+    def _steps(self, remove_postproc: bool) -> list[Step]:
+        return [(instruction, self.get_decision(instruction)) for instruction in self._kept(remove_postproc)]
