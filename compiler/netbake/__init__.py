@@ -10,46 +10,52 @@ from netbake.errors import NetbakeError, NetbakeWarning
 
 if TYPE_CHECKING:
     from netbake import ir, te
-    from netbake.extend import Goal, Static, default_schedule, get_generic_func, lowering_passes, operator, register_pass
-    from netbake.lowering import schedule_to_module
-    from netbake.schedule import Instruction, StaleDecisionError, get_instruction, register_instruction
-    from netbake.lowering import PassContext, lower
+    from netbake.extend import (
+        Goal,
+        Static,
+        default_schedule,
+        get_generic_func,
+        lowering_passes,
+        operator,
+        register_pass,
+    )
+    from netbake.lowering import PassContext, lower, schedule_to_module
     from netbake.run.extension import load_extension
     from netbake.run.function import build
     from netbake.run.model import Model, compile
-    from netbake.schedule import Schedule, Trace
+    from netbake.schedule import Instruction, Schedule, StaleDecisionError, Trace, get_instruction, register_instruction
     from netbake.target import Target, generic_func
     from netbake.target.funcs import register_func, remove_func
 
 __version__ = "0.1.0"
 __all__ = [
     "Goal",
-    "Static",
-    "default_schedule",
-    "get_generic_func",
-    "lowering_passes",
-    "operator",
-    "register_pass",
-    "schedule_to_module",
     "Instruction",
-    "StaleDecisionError",
-    "get_instruction",
-    "register_instruction",
-    "ir",
     "Model",
     "NetbakeError",
     "NetbakeWarning",
     "PassContext",
     "Schedule",
+    "StaleDecisionError",
+    "Static",
     "Target",
     "Trace",
     "build",
     "compile",
+    "default_schedule",
     "generic_func",
+    "get_generic_func",
+    "get_instruction",
+    "ir",
     "load_extension",
     "lower",
+    "lowering_passes",
+    "operator",
     "register_func",
+    "register_instruction",
+    "register_pass",
     "remove_func",
+    "schedule_to_module",
     "te",
 ]
 

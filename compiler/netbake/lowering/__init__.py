@@ -1,5 +1,8 @@
 """From a scheduled function to loops that a back end only has to spell."""
 
-from netbake.lowering.lower import PassContext, lower
+from netbake.lowering.context import PassContext
+from netbake.lowering.lower import check_lowered, lower, lowering_passes
+from netbake.lowering.passes import register_pass
+from netbake.lowering.signature import schedule_to_module
 
-__all__ = ["PassContext", "lower"]
+__all__ = ["PassContext", "check_lowered", "lower", "lowering_passes", "register_pass", "schedule_to_module"]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from netbake.schedule.state import LoopKind
 from netbake.te import dtypes, index
+from netbake.te.buffer import Buffer
 from netbake.te.expr import Expr, Load, Scalar, Var
 from netbake.te.tensor import Tensor
 from netbake.te.view import View
@@ -93,6 +94,7 @@ class LoopFunction:
     views: Mapping[Tensor, View]
     scratch: Scratch
     phases: int = 0
+    buffers: Mapping[Tensor, Buffer] = field(default_factory=dict)  # of the parameters that a caller has bound
 
     def with_body(self, body: Iterable[Stmt]) -> LoopFunction:
         return dataclasses.replace(self, body=tuple(body))
@@ -140,6 +142,10 @@ def walk(body: Body) -> Iterator[Stmt]:
         yield statement
         if not isinstance(statement, Store | Prefetch):
             yield from walk(statement.body)
+
+
+def written(body: Body) -> set[Tensor]:
+    return {statement.tensor for statement in walk(body) if isinstance(statement, Store)}
 
 
 def expressions(statement: Stmt) -> tuple[Expr, ...]:

@@ -14,6 +14,10 @@ def legalize(function: LoopFunction) -> LoopFunction:
     return function.with_body(ir.rewrite_expressions(function.body, rewriter(_rule)))
 
 
+def converts_halves(node: Op) -> bool:
+    return node.name == "cast" and (node.dtype in dtypes.HALVES or node.args[0].dtype in dtypes.HALVES)
+
+
 def _rule(node: Expr) -> Expr | None:
     match node:
         case Op("div" | "rem" as name, (a, b), dtype) if dtype in dtypes.INTEGERS:

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 
 from netbake.errors import NetbakeError, suggest
 from netbake.lowering.approximate import approximate_math
+from netbake.lowering.bounds import check_addresses, check_indices
+from netbake.lowering.context import PassContext
 from netbake.lowering.flatten import flatten_storage
+from netbake.lowering.ir import LoopFunction, Module
 from netbake.lowering.isolate import isolate_traces
 from netbake.lowering.legalize import legalize
 from netbake.lowering.partition import partition_loops
-from netbake.lowering.unroll import unroll_loops
-from netbake.lowering.vectorize import vectorize_loops
-from netbake.lowering.bounds import check_addresses, check_indices
-from netbake.lowering.context import PassContext
-from netbake.lowering.ir import LoopFunction, Module
 from netbake.lowering.passes import PHASES, Pass, PhasedPass, checked_passes, registered_passes
 from netbake.lowering.signature import Arguments, Binds, schedule_to_module
+from netbake.lowering.unroll import unroll_loops
+from netbake.lowering.vectorize import vectorize_loops
 from netbake.lowering.verify import verify
 from netbake.schedule import Schedule
 from netbake.target import generic_func

@@ -24,6 +24,7 @@ import numpy as np
 
 from netbake import te
 from netbake.errors import NetbakeError, suggest
+from netbake.scopes import Registry
 from netbake.te import Tensor
 from netbake.te.dtypes import FLOATS, HALVES
 
@@ -126,7 +127,7 @@ def _mismatch(value: Any, annotation: Any) -> str:
     return "" if isinstance(value, kind) else words
 
 
-_OPERATORS: dict[str, dict[int, Operator]] = {}
+_OPERATORS: Registry[str, Mapping[int, Operator]] = Registry()
 
 
 def operator(name: str, *, since: int = 1, widens: bool = True) -> Callable[[F], F]:
@@ -135,25 +136,27 @@ def operator(name: str, *, since: int = 1, widens: bool = True) -> Callable[[F],
     Unless `widens` is false, the function sees 16-bit floats as float32. If the first float among its inputs was one,
     its float32 results are rounded back to that type.
     """
+    if not isinstance(name, str) or not name:
+        raise NetbakeError(f"operator takes a name, not {name!r}", hint='As in @netbake.operator("com.example.Snake").')
 
     def register(function: F) -> F:
-        versions = _OPERATORS.setdefault(name, {})
+        versions = _OPERATORS.entries.get(name, {})
         if since in versions:
             raise NetbakeError(f'the operator "{name}" is already defined for opset {since}')
-        versions[since] = Operator(name, since, function, widens)
+        _OPERATORS.add({name: {**versions, since: Operator(name, since, function, widens)}})
         return function
 
     return register
 
 
 def find_operator(name: str, opset: int) -> Operator | None:
-    versions = _OPERATORS.get(name, {})
+    versions = _OPERATORS.entries.get(name, {})
     return versions.get(max((since for since in versions if since <= opset), default=-1))
 
 
 def operator_versions(name: str) -> list[Operator]:
-    return [operator for _, operator in sorted(_OPERATORS.get(name, {}).items())]
+    return [operator for _, operator in sorted(_OPERATORS.entries.get(name, {}).items())]
 
 
 def operator_names() -> list[str]:
-    return sorted(_OPERATORS)
+    return sorted(_OPERATORS.entries)

@@ -15,8 +15,8 @@ import numpy as np
 from netbake.codegen.backend import back_end, compile_text
 from netbake.errors import NetbakeError
 from netbake.lowering import check_lowered, ir, lower
-from netbake.lowering.signature import Arguments, Binds
 from netbake.lowering.ir import LoopFunction, Module
+from netbake.lowering.signature import Arguments, Binds
 from netbake.run import library
 from netbake.schedule import Schedule
 from netbake.schedule.state import LoopKind
@@ -46,7 +46,9 @@ class BuiltFunction:
         library.check_runs_here(target)
         self._function = function
         self._written = ir.written(function.body)
-        is_parallel = any(isinstance(loop, ir.For) and loop.kind is LoopKind.PARALLEL for loop in ir.walk(function.body))
+        is_parallel = any(
+            isinstance(loop, ir.For) and loop.kind is LoopKind.PARALLEL for loop in ir.walk(function.body)
+        )
         self._threads = (os.cpu_count() or 1) if is_parallel else 1
         self._pool = library.Pool(self._threads)
         with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
