@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterable
 
 from netbake.errors import NetbakeError
-from netbake.te import dtypes
 
 C_TYPES = {
     "bool": "bool",
-    **{dtype: f"{dtype}_t" for dtype in dtypes.INTEGERS},
-    **dict.fromkeys(dtypes.HALVES, "uint16_t"),
+    **{f"{kind}{bits}": f"{kind}{bits}_t" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(("float16", "bfloat16"), "uint16_t"),
     "float32": "float",
     "float64": "double",
 }
@@ -23,13 +22,19 @@ double dynamic_cast else enum explicit export extern false float for friend goto
 new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict
 return short signed sizeof static static_assert static_cast struct switch template this thread_local throw true try
 typedef typeid typename typeof typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq
+_Alignas _Alignof _Atomic _BitInt _Bool _Complex _Decimal32 _Decimal64 _Decimal128 _Float16 _Float32 _Float32x _Float64
+_Float64x _Float128 _Generic _Imaginary _Noreturn _Pragma _Static_assert _Thread_local
 """
 # What compilers and the headers that most programs include define as macros.
 _MACROS = """
 linux unix i386 sun mips sparc WIN32 WIN64 WINNT NULL EOF BUFSIZ INFINITY NAN HUGE_VAL NDEBUG errno stdin stdout stderr
 complex imaginary noreturn
 """
-_RESERVED = re.compile(r"\d|_[A-Z_]|NETBAKE_|(u?int\d+|size)_t$|(U?INT\w*|SIZE)_(MIN|MAX)$")
+_RESERVED = re.compile(
+    r"""\d | __ | _[A-Z][A-Z\d_]*$ | \w*_NETBAKE_H$ | NETBAKE_ | (u?int\d+|size)_t$
+    | (U?INT\w*|SIZE|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)_(MIN|MAX|WIDTH)$""",
+    re.VERBOSE,
+)
 _TAKEN = frozenset((_KEYWORDS + _MACROS).split())
 
 
@@ -47,6 +52,11 @@ def c_names(names: Iterable[str]) -> list[str]:
         taken.add(identifier.upper())
         identifiers.append(identifier)
     return identifiers
+
+
+def model_name_for(stem: str) -> str:
+    """What a model is called if nothing but its file names it."""
+    return "model" if (name := c_names([stem])[0]).lower().startswith("netbake") else name
 
 
 def check_model_name(name: str) -> None:

@@ -1,0 +1,5 @@
+"""python -m netbake"""
+
+from netbake.cli import main
+
+main()

@@ -1,0 +1,93 @@
+"""netbake inspect"""
+
+from __future__ import annotations
+
+import collections
+import json
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from netbake.cli.flags import Spec, attribute_flags, options_for
+from netbake.cli.terminal import print_table
+
+if TYPE_CHECKING:
+    from netbake.graph.ir import Graph, Node
+    from netbake.te import Tensor
+
+Report = Mapping[str, Any]
+Rows = Iterator[Sequence[object]]
+
+
+@attribute_flags(but=["dump"])
+def inspect(spec: Spec, **attributes: Any) -> None:
+    """Show a model's layers, kernels and costs, or what is unsupported.
+
+    It generates no code. A kernel that lists several layers has fused them.
+    """
+    from netbake.graph.ir import Graph
+    from netbake.steps.jobs import files_of, import_job, model_jobs
+    from netbake.steps.pipeline import Driver
+
+    options = options_for(spec, attributes)
+    files = files_of(options.name)
+    planning = [job for job in model_jobs(options) if "cc" not in job.settings]  # the others make objects
+    with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
+        Driver().run([import_job(spec.as_posix(), options), *planning], Path(folder))
+        graph = Graph.from_json(json.loads(Path(folder, files.graph).read_bytes()))
+        report = json.loads(Path(folder, files.report).read_bytes())
+
+    print_table(["Interface", "Name", "Type"], _interface(graph))
+    print_table(["Layer", "Operators", "Output", "Weights", "Kernel"], _layers(graph, report), numbers=["Weights"])
+    numbers = ["Kernel", "FLOPs", "Share"]
+    print_table([*numbers, "Algorithm", "Layers"], _kernels(report), numbers=numbers)
+    print_table(["Total", ""], _totals(report))
+
+
+def _interface(graph: Graph) -> Rows:
+    state = {name: before for name, (before, _) in graph.state.items()}
+    for role, tensors in (("input", graph.inputs), ("output", graph.outputs), ("state", state)):
+        yield from ((role, name, _types([tensor])) for name, tensor in tensors.items())
+
+
+def _layers(graph: Graph, report: Report) -> Rows:
+    layers: dict[str, list[Node]] = collections.defaultdict(list)
+    for node in graph.nodes:
+        layers[node.layer].append(node)
+    kernels: dict[str, list[str]] = collections.defaultdict(list)
+    for number, kernel in enumerate(report["kernels"], 1):
+        for layer in kernel["layers"]:
+            kernels[layer].append(str(number))
+    weights = {id(weight): weight.size for weight in graph.weights}
+    for layer, nodes in layers.items():
+        count = sum(weights.get(read, 0) for read in {id(x) for node in nodes for x in node.inputs})
+        operators = ", ".join(dict.fromkeys(node.op for node in nodes))
+        where = ", ".join(kernels[layer]) or "folded"
+        yield layer, operators, _types(nodes[-1].outputs), f"{count:,}" if count else "", where
+
+
+def _kernels(report: Report) -> Rows:
+    for number, kernel in enumerate(report["kernels"], 1):
+        share = kernel["flops"] / (report["flops"] or 1)
+        yield (
+            number,
+            f"{kernel['flops']:,}",
+            f"{share:.1%}",
+            kernel["algorithm"],
+            ", ".join(kernel["layers"]) or "(copy)",
+        )
+
+
+def _totals(report: Report) -> Rows:
+    distinct = {kernel["symbols"][0] for kernel in report["kernels"]}
+    yield "FLOPs", f"{report['flops']:,}"
+    yield "Kernels", f"{len(report['kernels']):,} calls of {len(distinct):,}"
+    for label, key in (("Arena", "arena_bytes"), ("State", "state_bytes"), ("Parameters", "params_bytes")):
+        yield label, f"{report[key]:,} bytes"
+    # A target for one CPU lists a hundred features.
+    yield from (("Target", target.partition(" -mattr=")[0]) for target in report["targets"])
+
+
+def _types(tensors: Iterable[Tensor]) -> str:
+    return ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
