@@ -19,7 +19,8 @@ if TYPE_CHECKING:
         operator,
         register_pass,
     )
-    from netbake.lowering import PassContext, lower, schedule_to_module
+    from netbake.lowering import PassContext, schedule_to_module
+    from netbake.lowering.lower import lower
     from netbake.run.extension import load_extension
     from netbake.run.function import build
     from netbake.run.model import Model, compile

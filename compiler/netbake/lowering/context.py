@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -55,6 +56,12 @@ class PassContext:
 
     def __exit__(self, *exception: object) -> None:
         _scopes.stack.pop()
+
+    def dumping_to(self, dump: Callable[[str, LoopFunction], object] | None) -> PassContext:
+        """The same options and timings, with `dump` unless that is None."""
+        context = copy.copy(self)
+        context.dump = dump or self.dump
+        return context
 
     def record(self, number: int, name: str, result: LoopFunction, seconds: float | None = None) -> None:
         """Times and dumps a pass that has run, as far as that is asked for."""

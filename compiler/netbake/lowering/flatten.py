@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from netbake.lowering import ir
-from netbake.lowering.ir import Body, LoopFunction, Stmt, Store
+from netbake.lowering.ir import Body, If, Let, LoopFunction, Stmt, Store
 from netbake.te.expr import Expr, Load
 from netbake.te.rewrite import rewriter
 
@@ -17,9 +17,13 @@ def flatten_storage(function: LoopFunction) -> LoopFunction:
     flat = rewriter(read)
 
     def write(statement: Stmt) -> Body | None:
-        if isinstance(statement, Store):
-            address = function.views[statement.tensor].address([flat(at) for at in statement.indices])
-            return (Store(statement.tensor, (address,), flat(statement.value)),)
+        match statement:
+            case Store(tensor, indices, value):
+                return (Store(tensor, (function.views[tensor].address([*map(flat, indices)]),), flat(value)),)
+            case If(condition, body) if condition.reads_data:
+                return (If(flat(condition), body),)
+            case Let(var, value, body):
+                return (Let(var, flat(value), body),)
         return None
 
     return function.with_body(ir.rewrite_statements(function.body, write))

@@ -82,7 +82,9 @@ class Operator:
         if self.widens:
             inputs = [x.astype("float32") if isinstance(x, Tensor) and x.dtype in HALVES else x for x in inputs]
         returned = self.function(*inputs, **keywords)
-        results = [returned] if isinstance(returned, Tensor) else list(returned)
+        results = list(returned) if isinstance(returned, Sequence) else [returned]
+        if not all(isinstance(y, Tensor) for y in results[:outputs]):
+            raise NetbakeError(f"{self.name} must return a tensor or a list of tensors, not {returned!r}")
         if len(results) < outputs:
             raise NetbakeError(f"{self.name} gives {len(results)} outputs here, not {outputs}")
         return [y.astype(half) if half and y.dtype == "float32" else y for y in results[:outputs]]

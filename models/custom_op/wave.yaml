@@ -1,0 +1,4 @@
+inputs:
+  samples: {shape: [2, 100]}
+layers:
+  - {name: shaped, op: com.example.Snake, alpha: 2}
