@@ -57,6 +57,13 @@ def test_activations_keep_their_precision_in_the_tails(op, formula):
     assert_gives(*one_node(op, EXTREMES), [expected], atol=1e-37)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_integer_division_never_traps(dtype):
+    least = np.iinfo(dtype).min
+    a, b = np.array([7, least], dtype), np.array([0, -1], dtype)
+    assert_gives(*one_node("Div", a, b), [np.array([0, least], dtype)])
+
+
 def test_clip_by_opset():
     assert_matches_onnxruntime(*one_node("Clip", noise(9), opset=9, min=-0.5))
     assert_matches_onnxruntime(*one_node("Clip", noise(9), None, np.float32(0.5), opset=11))

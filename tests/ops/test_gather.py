@@ -6,7 +6,15 @@ import pytest
 from netbake import NetbakeError
 from netbake.te.expr import Lookup, Reduce
 from netbake.te.function import collect_blocks
-from support.onnx_graphs import assert_gives, assert_matches_onnxruntime, imported, noise, one_node, run_evaluator
+from support.onnx_graphs import (
+    assert_gives,
+    assert_matches_onnxruntime,
+    imported,
+    noise,
+    one_node,
+    run_compiled,
+    run_evaluator,
+)
 
 either_way = pytest.mark.parametrize("given", [np.array, np.ndarray.tolist], ids=["data", "constant"])
 
@@ -80,8 +88,19 @@ def test_an_index_outside_is_an_error(op, rest, index):
     indices = np.array([[index]] if op.endswith("ND") else [index])
     with pytest.raises(NetbakeError, match="outside an axis of size 3"):
         run_evaluator(*one_node(op, noise(3), indices, *rest))
+    with pytest.raises(NetbakeError, match="index"):
+        run_compiled(*one_node(op, noise(3), indices, *rest))
     with pytest.raises(NetbakeError, match=f"the index {index} is outside"):
         imported(one_node(op, noise(3), indices.tolist(), *rest)[0])
+
+
+@pytest.mark.parametrize("shape", [(1,), (1, 40), (50, 1), (50, 40)])
+@pytest.mark.parametrize("position", [0, 16, 32])
+def test_one_bad_index_among_many_fails_the_run(shape, position):
+    indices = np.zeros(33, "int32")
+    indices[position] = shape[0]
+    with pytest.raises(NetbakeError, match="index"):
+        run_compiled(*one_node("Gather", noise(*shape), indices))
 
 
 def test_a_scatter_that_would_take_too_long_is_refused():

@@ -24,6 +24,16 @@ def test_place_of_the_extreme(op, last):
     assert_matches_onnxruntime(*one_node(op, x, axis=1, keepdims=0, select_last_index=last))
 
 
+@pytest.mark.parametrize(
+    ("op", "formula"),
+    [("ArgMax", np.nanargmax), ("ArgMin", np.nanargmin), ("ReduceMax", np.nanmax), ("ReduceMin", np.nanmin)],
+)
+def test_extremes_pass_over_nans(op, formula):
+    x = noise(50)
+    x[::7] = np.nan
+    assert_gives(*one_node(op, x, keepdims=0), [formula(x)])
+
+
 def test_the_place_among_nans_is_inside_the_axis():
     assert_gives(*one_node("ArgMax", np.full(5, np.nan, "float32")), [np.array([0])])
 

@@ -47,6 +47,16 @@ def test_branches_of_different_shapes_need_a_known_condition():
         imported(model)
 
 
+def test_a_branch_meant_for_other_shapes_needs_a_known_condition():
+    text = """g (float[3] x, bool c) => (float[3] y) {
+        y = If (c) <then_branch = a () => (float[3] r) { r = Neg(x) },
+                    else_branch = b () => (float[3] r) { r = Reshape(x, four) }>
+    }"""
+    with pytest.raises(NetbakeError, match=r"(?s)cannot reshape.*c: \{value"):
+        imported(parse(text, four=[4]))
+    assert operators(parse(text, four=[4]), values={"c": True}) == ["Neg"]
+
+
 @pytest.mark.parametrize("length", [1, 2, 50])
 @pytest.mark.parametrize("backwards", [0, 1])
 def test_scan_stays_a_loop(length, backwards):

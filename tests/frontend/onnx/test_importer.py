@@ -123,6 +123,12 @@ def test_functions_are_inlined_with_their_attributes_and_defaults():
     assert_gives(model, {"x": x}, [np.where(x < 0, x * np.float32(0.5 * 0.01 * 0.25 * 0.01), x)], atol=0)
 
 
+def test_a_registered_operator_replaces_the_function_of_its_name():
+    model = parse("""g (float[5] x) => (float[5] y) { y = Neg(x) }
+        <domain: "", opset_import: ["": 21]> Neg (x) => (y) { y = Abs(x) }""")
+    assert [node.op for node in imported(model).graph.nodes] == ["Neg"]
+
+
 def test_a_function_that_calls_itself_is_refused():
     model = parse("""g (float[5] x) => (float[5] y) { y = my.Again(x) }
         <domain: "my", opset_import: ["my": 1]> Again (x) => (y) { y = my.Again(x) }""")

@@ -12,6 +12,7 @@ from netbake import te
 from netbake.errors import NetbakeError
 from netbake.frontend.onnx.call import Call
 from netbake.frontend.onnx.scope import Value
+from netbake.graph.builder import NotConstantError
 from netbake.te import Tensor
 
 MAX_UNROLLED_TURNS = 1024
@@ -24,13 +25,19 @@ Turn = Callable[[Value, Sequence[Value]], Sequence[Value]]
 def _if(call: Call) -> Sequence[Value]:
     branches = [call.attribute(name, onnx.GraphProto) for name in ("then_branch", "else_branch")]
     condition = call.tensor(call.input(0))
+    obstacle = "the branches differ in shape"
     if not call.builder.is_constant(condition):
         taken = call.emit("Reshape", condition, np.zeros(0, "int64"))
-        chosen = _run_where(call, taken, branches[0], [])
-        otherwise = _run_where(call, call.emit("Not", taken), branches[1], [])
-        if _layout(chosen) == _layout(otherwise):
-            return [_select(call, taken, a, b) for a, b in zip(chosen, otherwise, strict=True)]
-    is_true = call.number(condition, "the branches differ in shape, so the condition")
+        try:
+            chosen = _run_where(call, taken, branches[0], [])
+            otherwise = _run_where(call, call.emit("Not", taken), branches[1], [])
+            if _layout(chosen) == _layout(otherwise):
+                return [_select(call, taken, a, b) for a, b in zip(chosen, otherwise, strict=True)]
+        except NotConstantError:
+            raise
+        except NetbakeError as error:  # often the branch is meant for inputs of other shapes
+            obstacle = f"one branch cannot be built ({error.layer}: {error.cause})"
+    is_true = call.number(condition, f"{obstacle}, so the condition")
     return call.importer.run_subgraph(branches[0 if is_true else 1], [], call.scope)
 
 
@@ -163,8 +170,10 @@ def _try_repeat(call: Call, count: int, initial: Sequence[Value], turn: Turn) ->
 
 
 def _unroll(call: Call, count: int, initial: Sequence[Value], turn: Turn) -> list[Value]:
+    if not count:
+        raise NetbakeError("the scanned inputs are empty, so the shapes of the results are unknown")
     states, turns = initial, []
-    for step in range(max(count, 1)):
+    for step in range(count):
         _check_unrolled(call, step + 1)
         results = turn(np.array(step, "int64"), states)
         states = results[: len(initial)]
