@@ -13,10 +13,11 @@ from typing import Annotated
 import typer
 
 import netbake
+from netbake.cli.init import init
 from netbake.cli.inspect import inspect
 from netbake.cli.terminal import reporting
 
-COMMANDS = (inspect,)
+COMMANDS = (init, inspect)
 
 app = typer.Typer(
     add_completion=False,

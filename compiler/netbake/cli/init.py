@@ -1,0 +1,168 @@
+"""netbake init"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shlex
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from netbake.cli.flags import attribute_flags, options_for
+from netbake.cli.terminal import plain
+from netbake.codegen.names import C_TYPES, c_names
+from netbake.errors import NetbakeError, NetbakeWarning, blame
+
+if TYPE_CHECKING:
+    from netbake.graph.ir import Graph
+    from netbake.te import Tensor
+
+_SCONSTRUCT = """\
+import netbake
+
+env = Environment(tools=["default", netbake.tool])
+
+env.ModelLibrary(name="{name}", src={src}{dims})
+env.ModelBinary(name="{name}_demo", srcs=["main.c"], deps=[":{name}"])
+"""
+
+_MAIN = """\
+/* Runs the model once, and prints the start of each output. */
+#include "{name}.netbake.h"
+
+#include <stdio.h>
+
+static unsigned char arena[{NAME}_ARENA_BYTES];
+{buffers}
+int main(void) {{
+  netbake_context context = {{.arena = arena, .arena_bytes = sizeof arena{state}}};
+  {name}_inputs inputs = {inputs};
+  {name}_outputs outputs = {outputs};
+
+  /* The inputs are all zeros: put your data in them here. */
+
+  netbake_status status = {name}_run(&context, &inputs, &outputs);
+  if (status != NETBAKE_OK) {{
+    fprintf(stderr, "{name}: %s\\n", netbake_status_text(status));
+    return 1;
+  }}
+{printing}
+  return 0;
+}}
+"""
+
+_PRINT = """
+  printf("{member}{note}:");
+  for (int i = 0; i < {size} && i < 8; i++) printf(" {form}", ({cast})out.{member}[i]);
+  puts({size} > 8 ? " ..." : "");
+"""
+
+
+@attribute_flags("name", "dims")
+def init(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file, or a spec.", readable=False)],
+    folder: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where the files go.")] = Path(),
+    **attributes: Any,
+) -> None:
+    """Start a project: write a spec, an SConstruct and a main.c.
+
+    Dimensions that the model leaves open get a size that it accepts, marked as a guess. No file is overwritten.
+    """
+    from netbake import frontend
+    from netbake.cli.guess import draft_spec
+    from netbake.steps.pipeline import locate
+
+    options = options_for(model, attributes)
+    name, dims, files = options.name, options.dims, {}
+    src = Path(os.path.relpath(model.parent.resolve() / model.name, folder.resolve())).as_posix()
+    with blame(place=str(model)):
+        needs_spec = not frontend.is_spec(src)
+    _refuse_to_overwrite(folder, [*[f"{name}.yaml"] * needs_spec, "SConstruct", "main.c"])
+    if needs_spec:
+        text, guesses, graph = draft_spec(model, src, dims)
+        src, dims = f"{name}.yaml", {}
+        files[src] = text
+        for guess in guesses:
+            warnings.warn(f"{folder / src}: guessed {guess}", NetbakeWarning, stacklevel=1)
+    else:
+        graph = frontend.import_model(model.as_posix(), dims=dims, locate=locate).graph
+    files |= {"SConstruct": _sconstruct(name, src, dims), "main.c": _main(name, graph)}
+    _create(folder, files)
+    print(plain(f"Wrote {', '.join(str(folder / file) for file in files)}."))
+    print(plain(f"To build and run: {f'cd {shlex.quote(str(folder))} && ' * (folder != Path())}scons && ./{name}_demo"))
+
+
+def _refuse_to_overwrite(folder: Path, files: Iterable[str]) -> None:
+    # SCons reads the first of these that it finds, so ours would hide the user's.
+    hidden = [f"{stem}{suffix}" for stem in ("SConstruct", "Sconstruct", "sconstruct") for suffix in ("", ".py")]
+    if taken := [str(folder / file) for file in dict.fromkeys([*files, *hidden]) if os.path.lexists(folder / file)]:
+        raise NetbakeError(f"init will not replace {', '.join(taken)}", hint="Choose another folder with -o.")
+
+
+def _create(folder: Path, files: Mapping[str, str]) -> None:
+    """Makes all of the files, or none."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as undo:
+        for name, text in files.items():
+            with (folder / name).open("xb") as file:
+                undo.callback((folder / name).unlink)
+                file.write(text.encode())
+        undo.pop_all()
+
+
+def _sconstruct(name: str, src: str, dims: Mapping[str, int]) -> str:
+    # To SCons, a "#" at the start is the top folder and "$" starts a variable.
+    path = json.dumps(f"{'./' * src.startswith('#')}{src.replace('$', '$$')}", ensure_ascii=False)
+    return _SCONSTRUCT.format(name=name, src=path, dims=f", dims={json.dumps(dims, ensure_ascii=False)}" * bool(dims))
+
+
+def _main(name: str, graph: Graph) -> str:
+    model = name.upper()
+    inputs, outputs = _members(model, "INPUT", graph.inputs), _members(model, "OUTPUT", graph.outputs)
+    buffers = [f"static unsigned char state[{model}_STATE_BYTES]; /* zeros, as a stream starts */\n"] * bool(
+        graph.state
+    )
+    for variable, members in (("in", inputs), ("out", outputs)):
+        lines = [
+            f"  {C_TYPES[t.dtype]} {member}[{size if t.size else 1}]; /* {list(t.shape)} */"
+            for member, size, t in members
+        ]
+        buffers += ["\n".join(["", "static struct {", *lines, f"}} {variable};", ""])] * bool(members)
+    return _MAIN.format(
+        name=name,
+        NAME=model,
+        buffers="".join(buffers),
+        state=", .state = state, .state_bytes = sizeof state" * bool(graph.state),
+        inputs=_pointers("in", inputs),
+        outputs=_pointers("out", outputs),
+        printing="".join(_PRINT.format(member=m, size=size, **_printed(t.dtype)) for m, size, t in outputs),
+    )
+
+
+class _Member(NamedTuple):
+    identifier: str
+    size: str  # the header's macro
+    tensor: Tensor
+
+
+def _members(model: str, role: str, tensors: Mapping[str, Tensor]) -> list[_Member]:
+    pairs = zip(c_names(tensors), tensors.values(), strict=True)
+    return [_Member(identifier, f"{model}_{role}_{identifier.upper()}_SIZE", tensor) for identifier, tensor in pairs]
+
+
+def _pointers(variable: str, members: Sequence[_Member]) -> str:
+    lines = [f"      .{member.identifier} = {variable}.{member.identifier}," for member in members]
+    return "\n".join(["{", *lines, "  }"]) if lines else "{0}"
+
+
+def _printed(dtype: str) -> dict[str, str]:
+    if dtype in ("float16", "bfloat16"):  # C has no such types
+        return {"note": f" (bits of {dtype})", "form": "0x%04x", "cast": "unsigned"}
+    forms = {"float": ("%g", "double"), "uint": ("%llu", "unsigned long long")}
+    form, cast = forms.get(dtype.rstrip("0123456789"), ("%lld", "long long"))
+    return {"note": "", "form": form, "cast": cast}
