@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import json
 import os
 import tempfile
@@ -15,12 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netbake.codegen.names import c_names
+from netbake.codegen.names import model_name_for
 from netbake.errors import NetbakeError, suggest
 from netbake.graph.builder import ImportedModel
 from netbake.run import library
 from netbake.run.profile import Profile
 from netbake.steps.files import write_json
+from netbake.steps.jobs import files_of
 from netbake.steps.pipeline import Options, Products, compile_graph, compile_source
 from netbake.steps.weights import write_weights
 from netbake.target import Target
@@ -93,26 +93,22 @@ class Model:
 
 def compile(src: str | os.PathLike[str], **attributes: Any) -> Model:
     """Compiles a spec or an ONNX file for this machine. It takes the attributes of ModelLibrary."""
-    stem = c_names([Path(src).stem])[0]
-    options = _options("model" if stem.lower().startswith("netbake") else stem, attributes)
+    options = _options(model_name_for(Path(src).stem), attributes)
     with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
         return Model(compile_source(src, options, Path(folder)))
 
 
 def compile_imported(model: ImportedModel, **attributes: Any) -> Model:
     """Like `compile`, for a model that a front end has already read."""
+    options = _options("model", attributes)
     with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
-        write_json(Path(folder, "graph.json"), model.graph.to_json())
-        write_weights(Path(folder, "weights.bin"), model.weights)
-        return Model(compile_graph(_options("model", attributes), Path(folder)))
+        write_json(Path(folder, files_of(options.name).graph), model.graph.to_json())
+        write_weights(Path(folder, files_of(options.name).weights), model.weights)
+        return Model(compile_graph(options, Path(folder)))
 
 
 def _options(name: str, attributes: Mapping[str, Any]) -> Options:
-    known = [field.name for field in dataclasses.fields(Options)]
-    for key in attributes:
-        if key not in known:
-            raise NetbakeError(f'unknown attribute "{key}"', hint=suggest(key, known))
-    return Options(**{"name": name, "target": "native", **attributes})
+    return Options.from_attributes({"name": name, "target": "native", **attributes})
 
 
 def _buffers(tensors: Sequence[Mapping[str, Any]]) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """The compiler's steps. Each is a pure, deterministic function from files to files.
 
 The build rules, the command line and `netbake.compile` all call these. A step loads only the libraries that it needs.
+`jobs` says which files each is given, and `options` which attributes: both go by the names of the parameters here.
 """
 
 from __future__ import annotations
@@ -11,10 +12,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from netbake.steps.files import replacing, write_json, write_text
+from netbake.errors import blame
+from netbake.runtime_files import runtime_folder
+from netbake.steps.files import dumping, replacing, write_json, write_text
 
 if TYPE_CHECKING:
     from netbake.frontend import Locate
+
+
+def fetch(url: str, sha256: str, file: Path) -> None:
+    from netbake import frontend
+
+    with replacing(file) as path:
+        frontend.fetch(frontend.Download(url, sha256), path)
 
 
 def import_model(src: str, dims: Mapping[str, int], locate: Locate, graph: Path, weights: Path, places: Path) -> None:
@@ -28,43 +38,50 @@ def import_model(src: str, dims: Mapping[str, int], locate: Locate, graph: Path,
     write_json(graph, model.graph.to_json())
 
 
-def optimize(graph: Path, for_size: bool, kernels: Path, trace: Sequence[str] = ()) -> None:
+def optimize(graph: Path, kernels: Path, optimize: str, trace: Sequence[str], dump: Path | None = None) -> None:
     from netbake.graph.ir import Graph
-    from netbake.graph.optimize import optimize
+    from netbake.graph.optimize import optimize as run_passes
 
-    write_json(kernels, optimize(Graph.from_json(_read(graph)), for_size=for_size, trace=trace).to_json())
+    with dumping(dump) as watch:
+        model = run_passes(Graph.from_json(_read(graph)), for_size=optimize == "size", trace=trace, watch=watch)
+    write_json(kernels, model.to_json())
 
 
 def schedule(
     kernels: Path,
-    name: str,
-    targets: Sequence[str],
-    threads: int,
-    for_size: bool,
     plan: Path,
-    params: str = "linked",
-    section: str | None = None,
+    name: str,
+    target: Sequence[str],
+    threads: int,
+    optimize: str,
+    params: str,
+    section: str | None,
+    max_arena_bytes: int | None,
+    max_param_bytes: int | None,
 ) -> None:
     from netbake.graph.kernels import Kernels
     from netbake.graph.params import Storage
     from netbake.schedule.rules import Goal
+    from netbake.steps.budgets import check_budgets
     from netbake.steps.planning import make_plan
     from netbake.target import Target
 
     model, storage = Kernels.from_json(_read(kernels)), Storage(params, section)
-    write_json(plan, make_plan(model, name, [*map(Target, targets)], Goal(threads, for_size), storage).to_json())
+    made = make_plan(model, name, [*map(Target, target)], Goal(threads, optimize == "size"), storage)
+    check_budgets(model, made, max_arena_bytes, max_param_bytes)
+    write_json(plan, made.to_json())
 
 
-def lower(symbol: str, description: str, source: Path) -> None:
+def lower(symbol: str, description: str, source: Path, dump: Path | None = None) -> None:
     """Lowers one of the plan's `kernels`. The description is all that it depends on."""
     from netbake.codegen.backend import back_end
-    from netbake.lowering import lower
+    from netbake.lowering import PassContext, check_lowered, lower
     from netbake.steps.planning import replay
 
     schedule, target = replay(symbol, description)
-    with target:
-        back = back_end(target)
-        write_text(source, f"{back.COMMENT} {target}\n{back.spell_module(lower(schedule), target)}")
+    with target, dumping(dump) as watch, PassContext.current().dumping_to(watch):
+        back, module = back_end(target), check_lowered(lower(schedule))
+        write_text(source, f"{back.COMMENT} {target}\n{back.spell_module(module, target)}")
 
 
 def codegen(source: Path, kernel: Path, cc: Sequence[str] = ()) -> None:
@@ -96,17 +113,72 @@ def params(plan: Path, weights: Path, params: Path, cc: Sequence[str] = (), file
             write_linked(path, model, values, cc)
 
 
-def entry(plan: Path, entry: Path, header: Path, report: Path, profile: bool = False, cc: Sequence[str] = ()) -> None:
+def entry(plan: Path, entry: Path, profile: bool, cc: Sequence[str] = ()) -> None:
     from netbake.codegen.backend import back_end, compile_text
-    from netbake.codegen.header import write_header
-    from netbake.codegen.report import describe
     from netbake.graph.plan import Plan
 
     model = dataclasses.replace(Plan.from_json(_read(plan)), profile=profile)
     with replacing(entry) as path:
         compile_text(path, entry.stem, back_end(model.base_target).spell_entry(model), model.base_target, cc)
+
+
+def header(plan: Path, header: Path, report: Path, profile: bool) -> None:
+    from netbake.codegen.header import write_header
+    from netbake.codegen.report import describe
+    from netbake.graph.plan import Plan
+
+    model = dataclasses.replace(Plan.from_json(_read(plan)), profile=profile)
     write_text(header, write_header(model))
     write_json(report, describe(model), indent=2)
+
+
+def archive(members: Sequence[Path], symbols: Sequence[Sequence[str]], archive: Path) -> None:
+    from netbake.steps.archives import write_archive
+
+    write_archive(archive, dict(zip(members, symbols, strict=True)))
+
+
+def copy_runtime(**copies: Path) -> None:
+    for name, copy in copies.items():
+        with replacing(copy) as path:
+            path.write_bytes((runtime_folder() / name).read_bytes())
+
+
+def write_test(
+    graph: Path,
+    program: Path,
+    name: str,
+    threads: int,
+    rtol: float,
+    atol: float,
+    data: str | None,
+    locate: Locate | None = None,
+    weights: Path | None = None,
+) -> None:
+    """It is given either `data` with a way to locate it, or the weights."""
+    from netbake.frontend.files import find
+    from netbake.graph.ir import Graph
+    from netbake.steps.cases import evaluated_cases, read_cases
+    from netbake.steps.programs import spell_test
+    from netbake.steps.weights import read_weights
+
+    model = Graph.from_json(_read(graph))
+    if weights is not None:
+        cases = evaluated_cases(model, read_weights(weights))
+    else:
+        assert data is not None and locate is not None
+        with blame(place=data):
+            cases = read_cases(find(data, locate), model)
+    write_text(program, spell_test(name, threads, model, cases, rtol, atol))
+
+
+def write_benchmark(graph: Path, program: Path, name: str, threads: int) -> None:
+    from netbake.graph.ir import Graph
+    from netbake.steps.cases import seeded_inputs
+    from netbake.steps.programs import spell_benchmark
+
+    model = Graph.from_json(_read(graph))
+    write_text(program, spell_benchmark(name, threads, model, seeded_inputs(model, count=1)))
 
 
 def _read(path: Path) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 
@@ -19,6 +19,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def dumping(path: Path | None) -> Iterator[Callable[[str, object], None] | None]:
+    """Gives a function that adds the IR after a pass to `path`. The file is kept if a later pass fails, to show why."""
+    parts: list[str] = []
+    try:
+        yield None if path is None else lambda name, ir: parts.append(f"# after {name}\n{ir}\n\n")
+    finally:
+        if path is not None:
+            write_text(path, "".join(parts))
 
 
 def write_text(path: Path, text: str) -> None:

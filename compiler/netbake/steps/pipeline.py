@@ -1,94 +1,72 @@
-"""Runs every step in turn, for callers that have no build system."""
+"""Runs every job in turn, for callers that have no build system."""
 
 from __future__ import annotations
 
-import json
+import dataclasses
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from netbake import frontend, steps
-from netbake.codegen.backend import back_end
-from netbake.codegen.names import check_model_name
-from netbake.errors import NetbakeError, suggest
-from netbake.target import Target
+from netbake import frontend
+from netbake.steps.jobs import Job, files_of, import_job, kernel_jobs, model_jobs, run_job
+from netbake.steps.options import Options
+from netbake.target.probe import resolve_targets
+
+__all__ = ["Driver", "Options", "Products", "compile_graph", "compile_source", "locate"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The attributes of ModelLibrary that the steps need."""
+def locate(reference: frontend.Reference) -> Path:
+    """Paths are relative to the working directory, and downloads are kept in the user's cache."""
+    if not isinstance(reference, frontend.Download):
+        return Path(reference)
+    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "netbake", "downloads", reference.sha256)
+    if not path.exists():
+        frontend.fetch(reference, path)
+    return path
 
-    name: str
-    target: str | Sequence[str]
-    dims: Mapping[str, int] = field(default_factory=dict)
-    threads: int = 1
-    optimize: str = "speed"
-    trace: Sequence[str] = ()
-    params: str = "linked"
-    section: str | None = None
-    profile: bool = False
 
-    def __post_init__(self) -> None:
-        check_model_name(self.name)
-        if self.optimize not in ("speed", "size"):
-            raise NetbakeError(f'unknown optimize="{self.optimize}"', hint=suggest(self.optimize, ["speed", "size"]))
-        if type(self.threads) is not int or self.threads < 1:
-            raise NetbakeError(f"threads must be a positive integer, not {self.threads!r}")
-        if not isinstance(self.trace, list | tuple) or not all(isinstance(name, str) for name in self.trace):
-            raise NetbakeError(f'trace must be a list of layer names, such as ["conv*"], not {self.trace!r}')
-        if type(self.profile) is not bool:
-            raise NetbakeError(f"profile must be True or False, not {self.profile!r}")
+@dataclass(frozen=True)
+class Driver:
+    """`cc` is the user's C compiler with its flags; empty means $CC and $CFLAGS. `announce` sees each job start."""
 
-    @property
-    def targets(self) -> list[str]:
-        return [str(target) for target in (self.target if isinstance(self.target, list | tuple) else [self.target])]
+    cc: Sequence[str] = ()
+    locate: frontend.Locate = locate
+    announce: Callable[[Job], None] = lambda job: None
+
+    def run(self, jobs: Iterable[Job], folder: Path) -> None:
+        for job in jobs:
+            settings = dict(job.settings)
+            if "target" in settings:
+                settings["target"] = resolve_targets(settings["target"], self.cc)
+            if "cc" in settings:
+                settings["cc"] = self.cc
+            self.announce(job)
+            run_job(dataclasses.replace(job, settings=settings), folder, self.locate)
 
 
 @dataclass(frozen=True)
 class Products:
     objects: list[Path]
+    archive: Path
     header: Path
     report: Path
     params: Path | None  # the file of external parameters
 
 
-def compile_source(src: str | os.PathLike[str], options: Options, folder: Path) -> Products:
-    def locate(reference: frontend.Reference) -> Path:
-        if not isinstance(reference, frontend.Download):
-            return Path(reference)
-        if not (path := _downloads() / reference.sha256).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            frontend.fetch(reference, path)
-        return path
-
-    files = [folder / name for name in ("graph.json", "weights.bin", "places.json")]
-    steps.import_model(Path(src).as_posix(), options.dims, locate, *files)
-    try:
-        return compile_graph(options, folder)
-    except NetbakeError as error:
-        error.place = error.place or json.loads(files[2].read_bytes()).get(error.layer, "")
-        raise
+def compile_source(
+    src: str | os.PathLike[str], options: Options, folder: Path, driver: Driver | None = None
+) -> Products:
+    """Leaves in `folder` the same files as ModelLibrary does."""
+    (driver or Driver()).run([import_job(Path(src).as_posix(), options)], folder)
+    return compile_graph(options, folder, driver)
 
 
-def compile_graph(options: Options, folder: Path) -> Products:
+def compile_graph(options: Options, folder: Path, driver: Driver | None = None) -> Products:
     """The steps after `import`, on the files that it left in `folder`."""
-    for_size, plan = options.optimize == "size", folder / "plan.json"
-    steps.optimize(folder / "graph.json", for_size, folder / "kernels.json", options.trace)
-    storage = options.params, options.section
-    steps.schedule(folder / "kernels.json", options.name, options.targets, options.threads, for_size, plan, *storage)
-    objects = [folder / "entry.o", folder / "params.o"]
-    header, report, file = (folder / f"{options.name}.netbake.{suffix}" for suffix in ("h", "json", "params"))
-    products = Products(objects, header, report, file if options.params == "external" else None)
-    steps.entry(plan, objects[0], products.header, products.report, options.profile)
-    steps.params(plan, folder / "weights.bin", objects[1], file=products.params)
-    for symbol, description in json.loads(plan.read_bytes())["kernels"].items():
-        source = folder / "kernels" / f"{symbol}{back_end(Target(options.targets[0])).SUFFIX}"
-        objects.append(source.with_suffix(".o"))
-        steps.lower(symbol, description, source)
-        steps.codegen(source, objects[-1])
-    return products
-
-
-def _downloads() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "netbake", "downloads")
+    driver, files = driver or Driver(), files_of(options.name)
+    driver.run(model_jobs(options), folder)
+    driver.run(jobs := kernel_jobs(options, folder), folder)
+    objects = [folder / member for member in jobs[-1].reads["members"]]
+    params = folder / files.params if options.params == "external" else None
+    return Products(objects, folder / files.archive, folder / files.header, folder / files.report, params)

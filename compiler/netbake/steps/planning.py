@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from netbake.errors import NetbakeError, blame
@@ -14,7 +14,7 @@ from netbake.graph.kernels import Kernel, Kernels, Slot
 from netbake.graph.memory import Address, plan_memory
 from netbake.graph.params import ParamLayout, Storage
 from netbake.graph.plan import Plan, Variant, Work
-from netbake.graph.recipe import Recipe, hoist_constants
+from netbake.graph.recipe import Recipe, hoist_constants, recipe_to_json
 from netbake.lowering.nest import write_loops
 from netbake.schedule import Schedule, Trace
 from netbake.schedule.rules import Algorithm, Goal, choose_algorithm
@@ -39,15 +39,9 @@ class _Scheduled:
 
 def make_plan(model: Kernels, name: str, targets: Sequence[Target], goal: Goal, storage: Storage) -> Plan:
     targets = _by_preference(targets)
-    done: dict[str, _Scheduled] = {}
     params = ParamLayout(storage, targets[0])
     calls, work, descriptions = [], [], []
-    for kernel in model.kernels:
-        key = json.dumps(function_to_json(kernel.function))
-        if key not in done:
-            with blame(layer=kernel.layers[0] if kernel.layers else ""):
-                done[key] = _schedule(kernel, targets, goal)
-        scheduled = done[key]
+    for kernel, scheduled in zip(model.kernels, _schedule_all(model.kernels, targets, goal), strict=True):
         function, sources = hoist_constants(scheduled.algorithm.function, _recipes(kernel))
         arguments: list[Slot | Address] = []
         for tensor, source, view in zip(function.tensors, sources, scheduled.views, strict=True):
@@ -94,11 +88,38 @@ def _by_preference(targets: Sequence[Target]) -> list[Target]:
     return [levels[level] for level in reversed(X86_LEVELS) if level in levels]
 
 
-def _schedule(kernel: Kernel, targets: Sequence[Target], goal: Goal) -> _Scheduled:
+def _schedule_all(kernels: Sequence[Kernel], targets: Sequence[Target], goal: Goal) -> list[_Scheduled]:
+    """A shared weight is stored once: the kernel with the most work packs it, and the others read it as it lies."""
+    done: dict[str, _Scheduled] = {}
+
+    def schedule(kernel: Kernel, given: Mapping[int, View]) -> _Scheduled:
+        key = json.dumps([function_to_json(kernel.function), {n: view.digits for n, view in given.items()}])
+        if key not in done:
+            with blame(layer=kernel.layers[0] if kernel.layers else ""):
+                done[key] = _schedule(kernel, targets, goal, given)
+        return done[key]
+
+    packings: dict[str, View] = {}
+    results: dict[Kernel, _Scheduled] = {}
+    for kernel in sorted(kernels, key=lambda kernel: -_flops(kernel.function)):
+        scheduled = schedule(kernel, {})
+        _, sources = hoist_constants(scheduled.algorithm.function, _recipes(kernel))
+        recipes = {n: json.dumps(recipe_to_json(r)) for n, r in enumerate(sources) if not isinstance(r, int)}
+        given = {n: packings[recipe] for n, recipe in recipes.items() if recipe in packings}
+        if any(view != scheduled.views[n] for n, view in given.items()):
+            scheduled = schedule(kernel, given)
+        packings.update({recipe: scheduled.views[n] for n, recipe in recipes.items()})
+        results[kernel] = scheduled
+    return [results[kernel] for kernel in kernels]
+
+
+def _schedule(kernel: Kernel, targets: Sequence[Target], goal: Goal, given: Mapping[int, View]) -> _Scheduled:
     """The first target fixes the algorithm and the packing. The others choose only loops, and share its parameters."""
     with targets[0]:
         algorithm = choose_algorithm(kernel.function, goal)
     function, _ = hoist_constants(algorithm.function, _recipes(kernel))
+    given_views = {function.tensors[position]: view for position, view in given.items()}
+    function = dataclasses.replace(function, views={**function.views, **given_views})
     descriptions, scratch = [], 0
     for target in targets:
         with target:

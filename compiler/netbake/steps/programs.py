@@ -1,0 +1,84 @@
+"""Writes the C programs of ModelTest and ModelBenchmark: tables of data, followed by a harness that reads them.
+
+The data is inside the program, so that it runs on a target with no files.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from netbake.graph.ir import Graph
+from netbake.steps.cases import Cases
+from netbake.te import dtypes
+from netbake.te.dtypes import Array
+
+_NUMBERS_IN_A_LINE = 12
+
+_HEAD = """\
+/* Written by netbake: do not edit. */
+#if defined(__unix__) && !defined(_POSIX_C_SOURCE)
+#define _POSIX_C_SOURCE 200809L
+#endif
+
+#include "{name}.netbake.h"
+
+#define MODEL {name}_model
+#define ARENA_BYTES {NAME}_ARENA_BYTES
+#define STATE_BYTES {NAME}_STATE_BYTES
+#define INPUT_COUNT {inputs}
+#define OUTPUT_COUNT {outputs}
+#define CREATE_POOL {create}
+#define DESTROY_POOL(pool) {destroy}
+"""
+
+
+def spell_test(name: str, threads: int, graph: Graph, cases: Cases, rtol: float, atol: float) -> str:
+    inputs, answers = cases
+    lines = [
+        *_tables(name, threads, graph, inputs),
+        *_table("answers", {output: answers.get(output) for output in graph.outputs}),
+        f"#define CASE_COUNT {len(next(iter(answers.values())))}",
+        f"#define RTOL {rtol!r}",
+        f"#define ATOL {atol!r}",
+    ]
+    return "\n".join([*lines, "", _harness("test.c")])
+
+
+def spell_benchmark(name: str, threads: int, graph: Graph, inputs: Mapping[str, Array]) -> str:
+    return "\n".join([*_tables(name, threads, graph, inputs), _harness("benchmark.c")])
+
+
+def _tables(name: str, threads: int, graph: Graph, inputs: Mapping[str, Array]) -> Iterator[str]:
+    yield _HEAD.format(
+        name=name,
+        NAME=name.upper(),
+        inputs=len(graph.inputs),
+        outputs=len(graph.outputs),
+        create=f"netbake_pool_create({threads})" if threads > 1 else "NULL",
+        destroy="netbake_pool_destroy(pool)" if threads > 1 else "(void)(pool)",
+    )
+    for number, tensor in enumerate(graph.outputs.values()):
+        yield f"static uint{8 * dtypes.size_of(tensor.dtype)}_t output{number}[{max(tensor.size, 1)}];"
+    yield f"static void *const outputs[] = {{{', '.join(f'output{n}' for n in range(len(graph.outputs)))}}};\n"
+    yield from _table("cases", inputs)
+
+
+def _table(table: str, arrays: Mapping[str, Array | None]) -> Iterator[str]:
+    """Elements are written as unsigned integers, which keeps every bit in either byte order."""
+    pointers = []
+    for number, array in enumerate(arrays.values()):
+        pointers.append("NULL" if array is None else f"{table}{number}")
+        if array is not None:
+            bits = np.ascontiguousarray(array).reshape(-1).view(f"u{array.itemsize}").tolist() or [0]
+            yield f"static const uint{8 * array.itemsize}_t {pointers[-1]}[] = {{"
+            for start in range(0, len(bits), _NUMBERS_IN_A_LINE):
+                yield ",".join(map(hex, bits[start : start + _NUMBERS_IN_A_LINE])) + ","
+            yield "};"
+    yield f"static const void *const {table}[] = {{{', '.join(pointers) or 'NULL'}}};\n"
+
+
+def _harness(name: str) -> str:
+    return Path(__file__).with_name("harness").joinpath(name).read_text(encoding="utf-8")
