@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from netbake.run.model import Model, compile
     from netbake.schedule import Instruction, Schedule, StaleDecisionError, Trace, get_instruction, register_instruction
     from netbake.target import Target, generic_func
+    from netbake_scons.cache import cache
+    from netbake_scons.rules import tool
     from netbake.target.funcs import register_func, remove_func
 
 __version__ = "0.1.0"
@@ -42,6 +44,7 @@ __all__ = [
     "Target",
     "Trace",
     "build",
+    "cache",
     "compile",
     "default_schedule",
     "generic_func",
@@ -58,6 +61,7 @@ __all__ = [
     "remove_func",
     "schedule_to_module",
     "te",
+    "tool",
 ]
 
 _MODULES = ("ir", "onnx_backend", "te")
@@ -72,6 +76,7 @@ _HOMES = {
     "Target": "netbake.target",
     "Trace": "netbake.schedule",
     "build": "netbake.run.function",
+    "cache": "netbake_scons.cache",
     "compile": "netbake.run.model",
     "default_schedule": "netbake.extend",
     "generic_func": "netbake.target",
@@ -86,6 +91,7 @@ _HOMES = {
     "register_pass": "netbake.extend",
     "remove_func": "netbake.target.funcs",
     "schedule_to_module": "netbake.lowering",
+    "tool": "netbake_scons.rules",
 }
 
 

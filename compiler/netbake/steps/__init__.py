@@ -149,6 +149,7 @@ def write_test(
     program: Path,
     name: str,
     threads: int,
+    params: str,
     rtol: float,
     atol: float,
     data: str | None,
@@ -159,7 +160,7 @@ def write_test(
     from netbake.frontend.files import find
     from netbake.graph.ir import Graph
     from netbake.steps.cases import evaluated_cases, read_cases
-    from netbake.steps.programs import spell_test
+    from netbake.steps.programs import Subject, spell_test
     from netbake.steps.weights import read_weights
 
     model = Graph.from_json(_read(graph))
@@ -169,16 +170,16 @@ def write_test(
         assert data is not None and locate is not None
         with blame(place=data):
             cases = read_cases(find(data, locate), model)
-    write_text(program, spell_test(name, threads, model, cases, rtol, atol))
+    write_text(program, spell_test(Subject(name, threads, params), model, cases, rtol, atol))
 
 
-def write_benchmark(graph: Path, program: Path, name: str, threads: int) -> None:
+def write_benchmark(graph: Path, program: Path, name: str, threads: int, params: str) -> None:
     from netbake.graph.ir import Graph
     from netbake.steps.cases import seeded_inputs
-    from netbake.steps.programs import spell_benchmark
+    from netbake.steps.programs import Subject, spell_benchmark
 
     model = Graph.from_json(_read(graph))
-    write_text(program, spell_benchmark(name, threads, model, seeded_inputs(model, count=1)))
+    write_text(program, spell_benchmark(Subject(name, threads, params), model, seeded_inputs(model, count=1)))
 
 
 def _read(path: Path) -> Any:

@@ -66,7 +66,7 @@ class Options:
     target: str | Sequence[str] | None = attribute(None, TARGETS, "schedule")  # None: what the C compiler builds for
     threads: int = attribute(1, COUNT, "schedule", "write_test", "write_benchmark")
     optimize: str = attribute("speed", _one_of("speed", "size"), "optimize", "schedule")
-    params: str = attribute("linked", _one_of("linked", "external"), "schedule")
+    params: str = attribute("linked", _one_of("linked", "external"), "schedule", "write_test", "write_benchmark")
     section: str | None = attribute(None, TEXT, "schedule")
     # No step takes these as a parameter: `run_job` loads them around it.
     plugins: Sequence[str] = attribute((), _list_of("a list of Python files", FILE), *_PLUGGED_IN, role="plugin")

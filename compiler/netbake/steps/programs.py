@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,15 +31,22 @@ _HEAD = """\
 #define STATE_BYTES {NAME}_STATE_BYTES
 #define INPUT_COUNT {inputs}
 #define OUTPUT_COUNT {outputs}
-#define CREATE_POOL {create}
-#define DESTROY_POOL(pool) {destroy}
+#define THREADS {threads}
 """
 
 
-def spell_test(name: str, threads: int, graph: Graph, cases: Cases, rtol: float, atol: float) -> str:
+class Subject(NamedTuple):
+    """The attributes of the library that a program is for."""
+
+    name: str
+    threads: int
+    params: str
+
+
+def spell_test(model: Subject, graph: Graph, cases: Cases, rtol: float, atol: float) -> str:
     inputs, answers = cases
     lines = [
-        *_tables(name, threads, graph, inputs),
+        *_tables(model, graph, inputs),
         *_table("answers", {output: answers.get(output) for output in graph.outputs}),
         f"#define CASE_COUNT {len(next(iter(answers.values())))}",
         f"#define RTOL {rtol!r}",
@@ -47,23 +55,25 @@ def spell_test(name: str, threads: int, graph: Graph, cases: Cases, rtol: float,
     return "\n".join([*lines, "", _harness("test.c")])
 
 
-def spell_benchmark(name: str, threads: int, graph: Graph, inputs: Mapping[str, Array]) -> str:
-    return "\n".join([*_tables(name, threads, graph, inputs), _harness("benchmark.c")])
+def spell_benchmark(model: Subject, graph: Graph, inputs: Mapping[str, Array]) -> str:
+    return "\n".join([*_tables(model, graph, inputs), _harness("benchmark.c")])
 
 
-def _tables(name: str, threads: int, graph: Graph, inputs: Mapping[str, Array]) -> Iterator[str]:
+def _tables(model: Subject, graph: Graph, inputs: Mapping[str, Array]) -> Iterator[str]:
     yield _HEAD.format(
-        name=name,
-        NAME=name.upper(),
+        name=model.name,
+        NAME=model.name.upper(),
         inputs=len(graph.inputs),
         outputs=len(graph.outputs),
-        create=f"netbake_pool_create({threads})" if threads > 1 else "NULL",
-        destroy="netbake_pool_destroy(pool)" if threads > 1 else "(void)(pool)",
+        threads=model.threads,
     )
+    if model.params == "external":
+        yield f'#define PARAMS_FILE "{model.name}.netbake.params"\n'
     for number, tensor in enumerate(graph.outputs.values()):
         yield f"static uint{8 * dtypes.size_of(tensor.dtype)}_t output{number}[{max(tensor.size, 1)}];"
     yield f"static void *const outputs[] = {{{', '.join(f'output{n}' for n in range(len(graph.outputs)))}}};\n"
     yield from _table("cases", inputs)
+    yield _harness("context.c")
 
 
 def _table(table: str, arrays: Mapping[str, Array | None]) -> Iterator[str]:

@@ -52,13 +52,14 @@ def identify() -> Json:
     return {"fingerprint": _digest(parts), "files": [*map(str, watched)]}
 
 
-def describe(attributes: Mapping[str, Json]) -> Json:
+def describe(attributes: Mapping[str, Json], src: str) -> Json:
     """Checks a library's attributes, and gives the jobs that are known before there is a plan."""
     options = Options.from_attributes(attributes)
-    early = [jobs.import_job("", options), *jobs.model_jobs(options)]
+    early = [jobs.import_job(src, options), *jobs.model_jobs(options)]
     return {
         "files": jobs.files_of(options.name)._asdict(),
         "jobs": [*map(dataclasses.asdict, [*early, jobs.archive_job(options, {})])],
+        "target": options.target,
         "threads": options.threads,
     }
 

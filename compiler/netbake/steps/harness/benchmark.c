@@ -1,4 +1,4 @@
-/* Prints the model's latency. Above this stand MODEL, its sizes and the tables. */
+/* Prints the model's latency. It follows context.c. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -8,8 +8,6 @@
 #define TOTAL_SECONDS 1
 #define SAMPLES_A_SECOND 1000 /* at most, so that reading the clock costs next to nothing */
 
-static unsigned char arena[ARENA_BYTES], state[STATE_BYTES + 1];
-static netbake_context context;
 static double samples[MOST_SAMPLES];
 
 static double now(void) {
@@ -37,11 +35,9 @@ static int ascending(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
   unsigned long batch = 1, count = 0;
-  context.arena = arena, context.arena_bytes = ARENA_BYTES;
-  context.state = state, context.state_bytes = STATE_BYTES;
-  context.pool = CREATE_POOL;
+  open_context(argc, argv);
   if (now() < 0) {
     printf("%s: there is no clock to time it by\n", MODEL.name);
     return 1;
@@ -51,7 +47,7 @@ int main(void) {
   while (seconds_for(batch) * SAMPLES_A_SECOND < 1) batch *= 2;
   for (const double end = now() + TOTAL_SECONDS; count < MOST_SAMPLES && (count < FEWEST_SAMPLES || now() < end);)
     samples[count++] = seconds_for(batch) / (double)batch;
-  DESTROY_POOL(context.pool);
+  close_context();
 
   qsort(samples, count, sizeof *samples, ascending);
   const bool is_short = samples[count / 2] * 1000 < 1;

@@ -1,4 +1,4 @@
-/* Runs each case through the model, and compares. Above this stand MODEL, its sizes, the tolerances and the tables. */
+/* Runs each case through the model, and compares. It follows context.c. */
 #include <float.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,7 +9,6 @@ typedef struct verdict {
   unsigned long at_case, at_element;
 } verdict;
 
-static unsigned char arena[ARENA_BYTES], state[STATE_BYTES + 1];
 static verdict verdicts[OUTPUT_COUNT];
 
 static double magnitude(double x) { return x < 0 ? -x : x; }
@@ -101,13 +100,10 @@ static bool passes(size_t output) {
   return false;
 }
 
-int main(void) {
-  static netbake_context context;
+int main(int argc, char **argv) {
   netbake_status status = NETBAKE_OK;
   bool is_right = true;
-  context.arena = arena, context.arena_bytes = ARENA_BYTES;
-  context.state = state, context.state_bytes = STATE_BYTES;
-  context.pool = CREATE_POOL;
+  open_context(argc, argv);
 
   for (size_t number = 0; number < CASE_COUNT && status == NETBAKE_OK; number++) {
     const void *inputs[INPUT_COUNT + 1] = {0};
@@ -121,7 +117,7 @@ int main(void) {
     for (size_t i = 0; i < OUTPUT_COUNT; i++)
       if (answers[i]) compare(i, number);
   }
-  DESTROY_POOL(context.pool);
+  close_context();
 
   for (size_t i = 0; i < OUTPUT_COUNT && status == NETBAKE_OK; i++) is_right &= passes(i);
   is_right &= status == NETBAKE_OK;

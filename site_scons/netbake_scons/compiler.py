@@ -1,0 +1,58 @@
+"""The compiler as the rules see it. Its answers are remembered, so a build with nothing to do starts no worker."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from netbake_scons import memory
+from netbake_scons.memory import Json
+from netbake_scons.workers import Workers
+
+
+class Compiler:
+    def __init__(self, python: str, top: str) -> None:
+        # Without NETBAKE_PYTHON, workers use the netbake that the build file imported, wherever it found that.
+        package = None if python else getattr(sys.modules.get("netbake"), "__file__", None)
+        import_path = [str(Path(package).absolute().parents[1])] if package else []
+        python = (shutil.which(python) or python) if python else sys.executable
+        self._installation = [python, *import_path, os.environ.get("PYTHONPATH", "")]
+        self.workers = Workers(python, import_path, top)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes with the compiler's sources and its libraries' versions."""
+        slot = f"compiler {self._installation}"
+        known = memory.peek(slot)
+        if known and None not in known["stamps"] and known["stamps"] == [*map(memory.stamp, known["files"])]:
+            return str(known["fingerprint"])
+        found = self.workers.call("identify")
+        return str(
+            memory.recall(slot, None, lambda: {**found, "stamps": [*map(memory.stamp, found["files"])]})["fingerprint"]
+        )
+
+    def ask(self, method: str, about: str, witness: Json = "", /, **arguments: Json) -> Json:
+        """One answer is kept for each method and `about`. `witness` stands for all else that the answer depends on."""
+        full = None if witness is None else [self.fingerprint, witness, arguments]
+        return memory.recall(f"{method} {about}", full, lambda: self.workers.call(method, **arguments))
+
+
+_compilers: dict[str, Compiler] = {}
+
+
+def compiler_of(env: Any) -> Compiler:
+    python = env.subst("$NETBAKE_PYTHON") or os.environ.get("NETBAKE_PYTHON", "")
+    if python not in _compilers:
+        _compilers[python] = Compiler(python, env.fs.Top.get_abspath())
+    return _compilers[python]
+
+
+def forget_compilers() -> None:
+    """For a later build in the same process, by which time a compiler may have been changed."""
+    for compiler in _compilers.values():
+        compiler.workers.stop()
+        vars(compiler).pop("fingerprint", None)

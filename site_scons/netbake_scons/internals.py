@@ -1,0 +1,128 @@
+"""Everything that relies on undocumented parts of SCons. The tests run it on the oldest SCons and the newest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import SCons.Environment
+import SCons.Errors
+import SCons.Node
+import SCons.Node.Python
+import SCons.Script.Main
+
+from netbake_scons import memory
+
+Node: TypeAlias = Any
+Env: TypeAlias = Any
+
+
+def before_building(function: Callable[[], None]) -> None:
+    """Calls `function` when all build files have been read, and again before each build of --interactive."""
+    build_targets = SCons.Script.Main._build_targets
+
+    def wrapper(*arguments: Any) -> Any:
+        _close_gates()
+        function()
+        return build_targets(*arguments)
+
+    SCons.Script.Main._build_targets = wrapper
+
+
+def known_node(env: Env, path: str) -> Node | None:
+    """The node at `path`, if a build file has mentioned it."""
+    try:
+        return env.fs.Entry(path, create=False)
+    except (SCons.Errors.UserError, TypeError):
+        return None
+
+
+# ---- Gates: dependencies that are known only when other targets have been built ----
+
+
+class Gate(SCons.Node.Python.Value):  # type: ignore[misc]
+    """SCons makes a node ready once its children are final, and then looks at its parents' children again.
+
+    A scanner cannot do this job: the nodes that it declares may already have been taken for sources.
+    """
+
+    targets: Sequence[Node]
+    expand: Callable[[], Iterable[Node]]
+
+    def get_text_contents(self) -> str:
+        return str(self.value)  # adds nothing to any signature
+
+    def make_ready(self) -> None:
+        super().make_ready()
+        nodes = [*self.expand()]
+        for target in self.targets:
+            _opened.setdefault(target, [*target.depends])
+            target.add_dependency(nodes)
+            target.depends.sort(key=_path)  # signatures go by position, and gates open in any order
+
+
+_opened: dict[Node, list[Node]] = {}  # what each target depended on before its first gate opened
+
+
+def gate(purpose: str, targets: Sequence[Node], after: Sequence[Node], expand: Callable[[], Iterable[Node]]) -> Node:
+    """When `after` are final, `targets` come to depend on what `expand` gives, which may include further gates.
+
+    The caller makes the targets depend on the gate itself.
+    """
+    node = SCons.Node.Python.ValueWithMemo(f"{purpose} of {_path(targets[0])}")
+    node.__class__, node.targets, node.expand = Gate, targets, expand
+    _set_dependencies(node, after)
+    return node
+
+
+def _close_gates() -> None:
+    while _opened:
+        target, dependencies = _opened.popitem()
+        for node in target.depends:
+            if isinstance(node, Gate):
+                node.set_state(SCons.Node.no_state)
+        _set_dependencies(target, dependencies)
+
+
+def _set_dependencies(target: Node, nodes: Sequence[Node]) -> None:
+    target.depends, target.depends_set = [*nodes], set(nodes)
+    target._children_reset()
+
+
+def _path(node: Node) -> str:
+    return str(node.get_internal_path() if hasattr(node, "get_internal_path") else node)
+
+
+# ---- Deciding by content alone: SCons trusts the times of old files, and never looks at a target's own bytes ----
+
+
+def strict(env: Env, **overrides: Any) -> Env:
+    """A view of `env`, which follows its later flags and cache, but takes no file's time for its content."""
+    view = SCons.Environment.OverrideEnvironment(env, overrides)
+    vars(view).update(decide_source=_has_changed, decide_target=_has_changed)
+    return view
+
+
+def verify(targets: Iterable[Node]) -> None:
+    """Builds these again if they are not as they were left: damaged, or written by a build that was then killed."""
+    own_content = SCons.Node.Python.ValueWithMemo("its own content")
+    own_content.Decider(_is_damaged)
+    for target in targets:
+        target.add_dependency([own_content])
+
+
+def signature(file: Node) -> str:
+    """Also corrects the one that SCons has, which goes into cache keys and the signature database."""
+    if not file.rexists():
+        return str(file.get_csig())
+    content = file.get_ninfo().csig = memory.content_hash(file.rfile().get_abspath())
+    return content
+
+
+def _has_changed(dependency: Node, target: Node, before: Any, repository_target: Node = None) -> bool:
+    return signature(dependency) != getattr(before, "csig", None)
+
+
+def _is_damaged(own_content: Node, target: Node, before: Any, repository_target: Node = None) -> bool:
+    file = repository_target or target
+    return bool(file.exists()) and signature(file) != getattr(file.get_stored_info().ninfo, "csig", None)

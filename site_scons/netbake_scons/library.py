@@ -1,0 +1,101 @@
+"""ModelLibrary: a model as an archive and a header."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import SCons.Action
+import SCons.Node
+import SCons.Node.FS
+
+from netbake_scons.errors import RuleError, blame
+from netbake_scons.internals import Node, gate, signature
+from netbake_scons.labels import Rule
+from netbake_scons.memory import Json
+from netbake_scons.origin import Origin, private_folder
+from netbake_scons.steps import Site
+
+
+class LibraryNodes(SCons.Node.NodeList):  # type: ignore[misc]
+    """What ModelLibrary returns. `params` is None unless they are external."""
+
+    archive: Node
+    header: Node
+    report: Node
+    params: Node | None
+
+
+class Library(Rule):
+    """The compiler checks the attributes and says what the jobs are, so a new attribute needs nothing here."""
+
+    kind = "ModelLibrary"
+
+    def __init__(self, origin: Origin, name: str, src: Any, *, manual: bool = False, **attributes: Any) -> None:
+        super().__init__(origin, name, manual)
+        self.attributes = {"name": name, **{key: plain(value) for key, value in attributes.items()}}
+        self.site = site = Site(origin, origin.directory)
+        described = site.compiler.ask(
+            "describe", self.folder.get_abspath(), attributes=self.attributes, src=one_file("src", src)
+        )
+        site.target, self.threads = described["target"], described["threads"]
+        written = {node for job in described["jobs"] for node in site.declare(job)}
+
+        files = {key: origin.directory.Entry(path) for key, path in described["files"].items()}
+        public = {
+            key: files[key] if files[key] in written else None for key in ("archive", "header", "report", "params")
+        }
+        self.result = LibraryNodes([node for node in public.values() if node is not None])
+        vars(self.result).update(public)
+        self.result.archive.attributes.shared = True  # or SCons would not link it into a shared library
+
+        self._plan = files["plan"]
+        private_folder(self.folder, files["objects"].name)
+        self.result.archive.add_dependency([gate("the kernels", [self.result.archive], [self._plan], self._kernels)])
+        self.publish(self.result, self.result)
+        origin.clean_with([self.result.archive], origin.downloads())
+
+    def _kernels(self) -> list[Node]:
+        """Declares the kernels' targets, and gives the archive its members."""
+        try:
+            with blame(self.origin.place):
+                about, folder = self.folder.get_abspath(), self.site.folder.get_abspath()
+                jobs = self.site.compiler.ask(
+                    "kernel_jobs", about, signature(self._plan), attributes=self.attributes, folder=folder
+                )
+        except RuleError:
+            if SCons.Action.execute_actions:
+                raise
+            return []  # a dry run has left the plan unmade
+        for job in jobs:
+            self.site.declare(job)
+        return self.site.reads(jobs[-1])
+
+
+def one_file(attribute: str, value: Any) -> str:
+    """A path, a node, or the list of one node that a builder returns."""
+    files = plain(value)
+    file = files[0] if isinstance(files, list) and len(files) == 1 else files
+    if not isinstance(file, str) or not file:
+        raise RuleError(f"{attribute} must be one file, not {files!r}")
+    return file
+
+
+def plain(value: Any) -> Json:
+    """An attribute as JSON can hold it. Whatever else it may be is left as text, for the compiler to judge."""
+    match value:
+        case None | bool() | int() | float() | str():
+            return value
+        case SCons.Node.FS.Base():
+            return value.get_abspath()
+        case os.PathLike():
+            return os.fspath(value)
+        case Mapping():
+            return {str(key): plain(item) for key, item in value.items()}
+        case SCons.Node.NodeList() if len(value) == 1:
+            return plain(value[0])
+        case list() | tuple() | SCons.Node.NodeList():
+            return [*map(plain, value)]
+    return operator.index(value) if hasattr(value, "__index__") else str(value)

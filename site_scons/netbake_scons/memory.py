@@ -1,0 +1,90 @@
+"""What one build remembers for the next: files' hashes and the compiler's answers. Losing it costs only time."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import json
+import os
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import SCons.Action
+import SCons.SConsign
+import SCons.Util
+from SCons.Node.FS import get_default_fs
+
+Json: TypeAlias = Any
+
+_VERSION = 1
+_SECOND = 10**9
+
+
+def stamp(path: str) -> list[int] | None:
+    """Changes whenever the file does. Programs can restore a modification time, but not a change time."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a build with nothing to do makes hundreds of these calls)
+    except OSError:
+        return []
+    # The file system's clock ticks slowly, so a file that has just changed could change again unseen.
+    tick = _SECOND // 20 if status.st_ctime_ns % _SECOND else 2 * _SECOND
+    if time.time_ns() - max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0) < tick:
+        return None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def content_hash(path: str) -> str:
+    """The signature that SCons would give the file."""
+    seen = stamp(path)
+    witness = None if seen is None else [*seen, SCons.Util.get_hash_format()]
+    return str(recall(f"hash {path}", witness, lambda: SCons.Util.hash_file_signature(path, chunksize=1 << 20)))
+
+
+def recall(slot: str, witness: Json, find: Callable[[], Json]) -> Json:
+    """What `find` gave for this slot, if `witness` is as it was then. A witness of None vouches for nothing."""
+    store = _store()
+    entry = store.entries.get(slot)
+    if entry is None or witness is None or entry[0] != witness:
+        entry = store.entries[slot] = [witness, find()]
+        store.is_changed = True
+    return entry[1]
+
+
+def peek(slot: str) -> Json:
+    """The slot's latest value, however old."""
+    return _store().entries.get(slot, [None, None])[1]
+
+
+class _Store:
+    """A file beside the signature database: a checksum, then JSON."""
+
+    def __init__(self) -> None:
+        beside = Path(SCons.SConsign.DB_Name or "").parent
+        self.path = Path(get_default_fs().Top.get_abspath(), beside, ".sconsign.netbake")
+        self.entries: dict[str, Json] = {}
+        self.is_changed = False
+        with contextlib.suppress(OSError):
+            head, _, body = self.path.read_bytes().partition(b"\n")
+            if head == _head(body):
+                self.entries = json.loads(body)
+        atexit.register(self.save)
+
+    def save(self) -> None:
+        if self.is_changed and SCons.Action.execute_actions:
+            kept = {s: e for s, e in self.entries.items() if not s.startswith("hash ") or Path(s[5:]).exists()}
+            body = json.dumps(kept, separators=(",", ":")).encode()
+            with contextlib.suppress(OSError):
+                self.path.write_bytes(_head(body) + b"\n" + body)
+
+
+def _head(body: bytes) -> bytes:
+    return f"netbake {_VERSION} {zlib.crc32(body):08x}".encode()
+
+
+@functools.cache
+def _store() -> _Store:
+    return _Store()
