@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from netbake.graph.program import Piece, Program
-from netbake.te import Expr, Tensor
+from netbake.te import Expr, Tensor, index
 from netbake.te.expr import Load
 from netbake.te.rewrite import rewrite
 from netbake.te.tensor import Block
@@ -63,7 +63,8 @@ def _weighted_axis(program: Program, block: Block) -> int | None:
     """Weights can be packed along any axis, so vectors along an axis of theirs need no shuffling."""
     for factor in block.product or ():
         if factor.loads and all(load.tensor in program.constants for load in factor.loads):
-            axes = [n for n, var in enumerate(block.axes) if var in factor.variables and var.extent >= LEAST_CHANNELS]
+            linear = {term for load in factor.loads for at in load.indices for term in index.parts(at)[0]}
+            axes = [n for n, var in enumerate(block.axes) if var in linear and var.extent >= LEAST_CHANNELS]
             return axes[-1] if axes else None
     return None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Callable, Sequence
 
 from netbake.lowering import ir
@@ -143,12 +143,11 @@ class _Writer:
             if (source := self.state.producer(tensor)) is not None and source.site is not None:
                 continue  # the next box of it does not exist yet
             address = address_of(self.state, tensor, stage.reads(tensor)[0])
-            start, _ = index.separate(address, address.variables.difference(inside))
-            length = index.stride(address, var) or 0
-            extents = [inner.extent for inner in pace]
-            step = -(-length // math.prod(extents))
-            line = CACHE_LINE // dtypes.size_of(tensor.dtype)
-            first = start + length + index.ravel(pace, extents) * step
+            start, within = index.separate(address, address.variables.difference(inside))
+            following, length = substitute(start, {var: var + 1}), within.bounds[1] + 1
+            steps = list(itertools.accumulate(pace, lambda part, loop: -(-part // loop.extent), initial=length))
+            first = following + index.combine(zip(pace, steps[1:], strict=True))
+            step, line = steps[-1], CACHE_LINE // dtypes.size_of(tensor.dtype)
             hints += [
                 Prefetch(self.buffers.get(tensor, tensor), first + n) for n in range(0, min(step, 8 * line), line)
             ]

@@ -96,8 +96,8 @@ class Schedule:
     def pack(self, block: BlockHandle, tensor: str) -> BlockHandle | None:
         """Stores a tensor in the order in which the block's loops read it.
 
-        A constant is packed at build time, and an intermediate as it is written. A caller's tensor has to be copied:
-        the result is then the new block that does so.
+        A constant is packed at build time, for the loops as they are now. An intermediate is packed as it is written,
+        for the loops as they end up. A caller's tensor has to be copied: the result is then the block that does so.
         """
         return cast(BlockHandle | None, self.apply(primitives.pack, block, tensor))
 

@@ -104,6 +104,7 @@ class State:
         self.function = function
         self.stages: list[Stage] = []
         self.packed_for: dict[Tensor, Stage] = {}  # tensors that are stored in the order of a stage's loops
+        self.views = dict(function.views)  # those that are settled
         self._loop_names = {block.step.name for block in function.blocks if block.step is not None}
         for block in function.blocks:
             self.add_stage(block, len(self.stages))

@@ -20,6 +20,8 @@ def pack(state: State, stage: Stage, name: str) -> Stage | None:
         raise NetbakeError(f'"{name}" is already packed for "{state.packed_for[tensor].name}"')
     if has_free_layout(state, tensor):
         state.packed_for[tensor] = stage
+        if tensor in state.function.constants:
+            state.views[tensor] = view_of(state, tensor)
         return None
     source = state.producer(tensor)
     if stage.block.step is not None and source is not None and source.block.step is stage.block.step:
@@ -49,8 +51,8 @@ def has_free_layout(state: State, tensor: Tensor) -> bool:
 
 def view_of(state: State, tensor: Tensor) -> View:
     """How the tensor is stored or, for one that is computed inside a loop, the box of it."""
-    if tensor in state.function.views:
-        return state.function.views[tensor]
+    if tensor in state.views:
+        return state.views[tensor]
     source = state.producer(tensor)
     shape = tensor.shape if source is None else source.extents
     reader = state.packed_for.get(tensor)
@@ -76,7 +78,7 @@ def _digits(reader: Stage, axis: int, at: Expr, extent: int) -> list[tuple[int, 
             divides_exactly = index.mod(at, factor) is index.combine(
                 [(lower, step) for lower, step in terms.items() if step < factor]
             )
-            if divides_exactly or reader.kind(term) is LoopKind.VECTORIZED:
+            if divides_exactly or term is reader.loops[-1]:
                 units.append(factor)
     digits = []
     for unit, above in itertools.pairwise([*units, None]):

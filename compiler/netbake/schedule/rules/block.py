@@ -9,7 +9,7 @@ from netbake.schedule.loops import runs_in_parallel
 from netbake.schedule.rules.algorithm import Goal
 from netbake.schedule.rules.nest import Access, Nest
 from netbake.schedule.rules.tile import Tile, choose_tile, is_worth_packing, lanes_of, operation_count
-from netbake.target.core import core
+from netbake.target.core import CACHE_LINE, core
 from netbake.te.expr import Var
 
 # Steps of a reduction that one loop body may hold: enough to hide the loop, few enough to compile at once.
@@ -23,14 +23,14 @@ def arrange_block(nest: Nest, goal: Goal) -> None:
     """Arranges the block's free loops, and those of any block that it adds to copy an operand."""
     nest.untangle()
     tile, threads = choose_tile(nest, 8 if goal.is_size else None), threads_for(nest, goal)
-    packed = [access.tensor.name for access in nest.operands if is_worth_packing(nest, access, tile.along)]
-    packed += [access.tensor.name for access in nest.sources if access.can_pack and access.tensor.ndim > 1]
+    copied = [a.tensor.name for a in nest.operands if not a.can_pack and is_worth_packing(nest, a, tile.along)]
     if nest.reduction_loops:
         _arrange_reduction(nest, tile, threads, goal)
     else:
         _arrange_map(nest, tile.along, threads)
-    copies = [nest.schedule.pack(nest.block, name) for name in dict.fromkeys(packed)]
+    _pack_constants(nest)
     _prefetch_weights(nest)
+    copies = [nest.schedule.pack(nest.block, name) for name in dict.fromkeys(copied)]
     for copy in copies:
         if copy is not None:
             name = nest.schedule.stage(copy).name
@@ -85,6 +85,10 @@ def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None
     streamed = next((access for access in operands if not access.can_pack), nest.destination)
     steps = by_stride(streamed, [var for var in nest.reduction_loops if var not in lanes])
     outer = _order_outer(nest, [var for var in nest.output_loops if var not in unrolled + lanes], lanes, threads)
+    if tile.vectors > 1 and lanes and lanes[0] not in nest.stage.reducing and core().vector_bytes == CACHE_LINE:
+        # Panels one cache line wide are as quick here, and also suit the narrower targets that may share them.
+        nest.reorder([*outer, unrolled[-1], *steps, *unrolled[:-1], *lanes])
+        _pack_constants(nest)
     _finish(nest, outer, [*steps, *unrolled, *lanes], threads)
 
     # A long formula counts as several steps: it hides its loop by itself, and its copies are slow to compile.
@@ -144,6 +148,12 @@ def _finish(nest: Nest, outer: list[Var], inner: list[Var], threads: int) -> Non
 
 def _balance(tasks: int, threads: int) -> float:
     return tasks / (math.ceil(tasks / threads) * threads)
+
+
+def _pack_constants(nest: Nest) -> None:
+    accesses = [*nest.operands, *(access for access in nest.sources if access.tensor.ndim > 1)]
+    for name in dict.fromkeys(access.tensor.name for access in accesses if access.can_pack):
+        nest.schedule.pack(nest.block, name)
 
 
 def _prefetch_weights(nest: Nest) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from netbake.schedule.rules.nest import Access, Nest
-from netbake.target.core import core
+from netbake.target.core import CACHE_LINE, core
 from netbake.te import index
 from netbake.te.expr import Expr, Op, Var
 
@@ -76,6 +78,21 @@ def _reuse(nest: Nest, access: Access) -> float:
     return math.prod(var.extent for var in nest.loops) / access.elements_over(nest.loops)
 
 
+def _moves(access: Access, var: Var | None) -> bool:
+    return var is not None and access.moves_with(var)
+
+
+class _Operand(NamedTuple):
+    """Whether it differs between the vectors and between the rows of a tile, and what one fetch costs."""
+
+    by_column: bool
+    by_row: bool
+    cost: float
+
+    def loads(self, rows: int, vectors: int) -> float:
+        return self.cost * (vectors if self.by_column else 1) * (rows if self.by_row else 1)
+
+
 class _Estimate:
     """The cost of tiles whose vectors lie along one loop."""
 
@@ -85,11 +102,8 @@ class _Estimate:
         extent = 1 if along is None else along.extent
         self.width, self.columns = min(extent, lanes_of(nest)), math.ceil(extent / lanes_of(nest))
         self.work = max(operation_count(nest.term), 1)
-        self.operands = [(access, self.moves(access), self.operand_fetch(access)) for access in nest.operands]
+        self.fetches = [(access, self.operand_fetch(access)) for access in nest.operands]
         self.repeats = math.prod(var.extent for var in nest.loops) // extent
-
-    def moves(self, access: Access) -> bool:
-        return self.along is not None and access.moves_with(self.along)
 
     def fetch(self, access: Access) -> float:
         """In loads: a vector that is not in one piece is put together lane by lane."""
@@ -119,32 +133,39 @@ class _Estimate:
         if not nest.reduction_loops:
             yield results, Tile(self.along)
             return
-        # Between equals, rows that lie close together in the output win.
-        others = sorted(
-            set(nest.output_loops) - {self.along}, key=lambda var: (abs(nest.destination.stride(var) or 0), var.name)
-        )
-        for across in [None, *others]:
+        others = [var for var in reversed(nest.output_loops) if var is not self.along]
+        nearer: collections.Counter[tuple[_Operand, ...]] = collections.Counter()
+        for across in [None, *sorted(others, key=lambda var: abs(nest.destination.stride(var) or 0))]:
+            operands = tuple(_Operand(_moves(a, self.along), _moves(a, across), cost) for a, cost in self.fetches)
+            # Among loops that share the same operands, rows that lie far apart compete for cache sets.
+            distance = 1 + nearer[operands] / 8
+            nearer[operands] += across is not None
             height = 1 if across is None else across.extent
-            terms = [
-                (by_column, across is not None and a.moves_with(across), cost) for a, by_column, cost in self.operands
-            ]
-            for vectors in (1, 2, 4) if self.is_dot else range(1, 9):
-                held = sum(vectors if by_column else 1 for by_column, by_row, _ in terms if not by_row)
-                spare = 1 + (not core().fuses_multiply_add) + 2 * (self.work > 1)
-                for rows in range(1, min(height, MOST_ROWS) + 1):
-                    is_too_large = rows * vectors + (held if rows > 1 else 0) + spare > registers
-                    if vectors > self.columns or (is_too_large and rows * vectors > 1):
-                        break
-                    cycles = sum(
-                        row_count * column_count * step_cycles(r * v * self.work, self.loads(terms, r, v))
-                        for row_count, r in pieces(height, rows)
-                        for column_count, v in pieces(self.columns, vectors)
-                    )
-                    # A tail is another copy of the code, and more partial sums take longer to add up.
-                    cycles *= 1 + (height % rows > 0) / 200 + (self.columns % vectors > 0) / 200
-                    extra = results * (vectors - 1) / 2 if self.is_dot else 0
-                    yield cycles * self.repeats / height + results + extra, Tile(self.along, vectors, across, rows)
+            for rows, vectors in self.sizes(operands, height, registers):
+                cycles = sum(
+                    row_count * column_count * step_cycles(r * v * self.work, sum(x.loads(r, v) for x in operands))
+                    for row_count, r in pieces(height, rows)
+                    for column_count, v in pieces(self.columns, vectors)
+                )
+                # Ties go to fewer rows and fewer tails, which are copies of the code. Partial sums need adding up.
+                cycles *= distance + rows / 5000 + (height % rows > 0) / 200 + (self.columns % vectors > 0) / 200
+                cycles *= 1.25 if self.wastes_lines(vectors) else 1
+                partials = results * (vectors - 1) / 2 if self.is_dot else 0
+                yield cycles * self.repeats / height + results + partials, Tile(self.along, vectors, across, rows)
 
-    @staticmethod
-    def loads(terms: list[tuple[bool, bool, float]], rows: int, vectors: int) -> float:
-        return sum(cost * (vectors if by_column else 1) * (rows if by_row else 1) for by_column, by_row, cost in terms)
+    def wastes_lines(self, vectors: int) -> bool:
+        """Whether a tile uses only part of each cache line that it fetches from far away."""
+        is_partial = vectors < self.columns and vectors * core().vector_bytes < CACHE_LINE
+        streamed = (a for a, _ in self.fetches if _moves(a, self.along) and not a.can_pack)
+        return is_partial and any(access.tensor.nbytes > core().level2_bytes // 2 for access in streamed)
+
+    def sizes(self, operands: Sequence[_Operand], height: int, registers: int) -> Iterator[tuple[int, int]]:
+        """The rows and vectors that fit the registers, beside the operands that rows share and a few temporaries."""
+        spare = 1 + (not core().fuses_multiply_add) + 2 * (self.work > 1)
+        if not self.is_dot and any(operand.by_column and operand.by_row for operand in operands):
+            spare = max(spare, registers * 3 // 8)  # neighbouring windows share loads, which then need registers
+        for vectors in (count for count in ((1, 2, 4) if self.is_dot else range(1, 9)) if count <= self.columns):
+            held = sum(vectors if operand.by_column else 1 for operand in operands if not operand.by_row)
+            if vectors == 1 or vectors + spare <= registers:
+                most = max((registers - held - spare) // vectors, 1)
+                yield from ((rows, vectors) for rows in range(1, min(most, height, MOST_ROWS) + 1))
