@@ -20,10 +20,25 @@ NETBAKE_BEGIN_HIDDEN
 
 #define NETBAKE_ALIGNMENT 64
 
+typedef int32_t netbake_lock; /* RISC-V has no atomic bytes */
+
+#define NETBAKE_MOST_ACTIONS 16
+
+/* The actions that a run's traces have found so far, and the first failure among them. It starts as zeros. */
+typedef struct netbake_actions {
+  struct {
+    const char *name;
+    netbake_func func;
+  } known[NETBAKE_MOST_ACTIONS];
+  int32_t count, status;
+  netbake_lock lock;
+} netbake_actions;
+
 /* One call of a model, as its kernels see it. */
 typedef struct netbake_frame {
   const netbake_context *context;
   size_t threads; /* the arena has scratch for this many */
+  netbake_actions actions;
 } netbake_frame;
 
 /* One iteration of a parallel loop. No two that run at once have the same `thread`. Returns a netbake_status. */
@@ -34,28 +49,48 @@ int32_t netbake_parallel(const netbake_frame *frame, size_t count, netbake_task 
 /* 1 to 4, for x86-64 to x86-64-v4. */
 int32_t netbake_x86_level(void);
 
+/* Calls the action of a trace, and leaves the traced value in the last of `args`. Returns a netbake_status. */
+int32_t netbake_trace(const netbake_frame *frame, const char *action, const char *keys, netbake_value *args,
+                      size_t count);
+
+/* The default action. Its callback is null if NETBAKE_TRACE turns it off. */
+netbake_status netbake_trace_printer(netbake_func *func);
+
+/* Where the registry keeps its entries. Python puts its generic functions in place of the table; null restores that. */
+typedef struct netbake_registry {
+  netbake_status (*add)(const char *name, const char *key, const netbake_func *func, bool allow_override);
+  netbake_status (*remove)(const char *name, const char *key);
+  netbake_status (*find)(const char *name, const char *keys, netbake_func *func);
+} netbake_registry;
+
+void netbake_use_registry(const netbake_registry *other);
+
 /* A profiled entry calls the first once, and the second after each kernel. Both return the next kernel's `start`. */
 uint64_t netbake_profile_begin(const netbake_profile *profile);
 uint64_t netbake_profile_record(const netbake_profile *profile, size_t call, uint64_t start);
 
 NETBAKE_END_HIDDEN
 
-/* Held for a few instructions, and never by a plain run. A processor without atomics is taken to have one thread. */
-typedef bool netbake_lock;
-#if defined(__GCC_ATOMIC_BOOL_LOCK_FREE) && __GCC_ATOMIC_BOOL_LOCK_FREE == 2
+/* Locks are held briefly, and never by a plain run. A processor without atomics is taken to have one thread. */
+#if defined(__GCC_ATOMIC_INT_LOCK_FREE) && __GCC_ATOMIC_INT_LOCK_FREE == 2
 static inline void netbake_acquire(netbake_lock *lock) {
-  while (__atomic_test_and_set(lock, __ATOMIC_ACQUIRE)) continue;
+  while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) continue;
 }
-static inline void netbake_release(netbake_lock *lock) { __atomic_clear(lock, __ATOMIC_RELEASE); }
+static inline void netbake_release(netbake_lock *lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
+static inline int32_t netbake_load(const int32_t *place) { return __atomic_load_n(place, __ATOMIC_ACQUIRE); }
+static inline void netbake_store(int32_t *place, int32_t value) { __atomic_store_n(place, value, __ATOMIC_RELEASE); }
 #else
-static inline void netbake_acquire(netbake_lock *lock) { *lock = true; }
-static inline void netbake_release(netbake_lock *lock) { *lock = false; }
+static inline void netbake_acquire(netbake_lock *lock) { *lock = 1; }
+static inline void netbake_release(netbake_lock *lock) { *lock = 0; }
+static inline int32_t netbake_load(const int32_t *place) { return *place; }
+static inline void netbake_store(int32_t *place, int32_t value) { *place = value; }
 #endif
 
 /* Subnormal numbers can make arithmetic a hundred times slower, so runs flush them to zero. */
 #if defined(__GNUC__) && defined(__SSE2__)
 typedef uint32_t netbake_float_mode;
-#define NETBAKE_RUN_MODE 0x9FC0u /* also: round to nearest, trap nothing */
+#define NETBAKE_RUN_MODE 0x9FC0u   /* also: round to nearest, trap nothing */
+#define NETBAKE_PLAIN_MODE 0x1F80u /* what programs start with, and actions expect */
 static inline netbake_float_mode netbake_swap_float_mode(netbake_float_mode mode) {
   netbake_float_mode before;
   __asm__ volatile("stmxcsr %0" : "=m"(before) : : "memory");
@@ -65,6 +100,7 @@ static inline netbake_float_mode netbake_swap_float_mode(netbake_float_mode mode
 #elif defined(__GNUC__) && defined(__aarch64__)
 typedef uint64_t netbake_float_mode;
 #define NETBAKE_RUN_MODE 0x1000000u
+#define NETBAKE_PLAIN_MODE 0
 static inline netbake_float_mode netbake_swap_float_mode(netbake_float_mode mode) {
   netbake_float_mode before;
   __asm__ volatile("mrs %0, fpcr" : "=r"(before) : : "memory");
@@ -74,6 +110,7 @@ static inline netbake_float_mode netbake_swap_float_mode(netbake_float_mode mode
 #else
 typedef int netbake_float_mode;
 #define NETBAKE_RUN_MODE 0
+#define NETBAKE_PLAIN_MODE 0
 static inline netbake_float_mode netbake_swap_float_mode(netbake_float_mode mode) { return mode; }
 #endif
 

@@ -28,7 +28,7 @@ static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 int32_t netbake_parallel(const netbake_frame *frame, size_t count, netbake_task *task, void *closure) {
 #ifdef HAS_ATOMICS
   const netbake_pool *pool = frame->context->pool;
-  size_t threads = pool ? least(least(pool->threads, frame->threads), count) : 1;
+  size_t threads = pool && pool->parallel_for ? least(least(pool->threads, frame->threads), count) : 1;
   if (threads > 1) {
     loop shared = {task, closure, count, 0, NETBAKE_OK};
     pool->parallel_for(pool->user, threads, work, &shared);

@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "netbake_internal.h"
 
@@ -24,7 +25,8 @@ typedef struct thread_pool {
   void *argument;
   size_t unclaimed, unfinished; /* calls of `work` in the current job */
   size_t sleepers, started;
-  bool is_busy, is_stopping;
+  int is_busy, is_stopping; /* RISC-V has no atomic bytes */
+  pid_t process;            /* a child of fork has the pool, but none of its workers */
   pthread_mutex_t lock;
   pthread_cond_t wake;
   pthread_t workers[];
@@ -72,7 +74,7 @@ static void await_call(thread_pool *self) {
 }
 
 static void wake_sleepers(thread_pool *self) {
-  if (!LOAD(&self->sleepers)) return;
+  if (!LOAD(&self->sleepers) || self->process != getpid()) return;
   pthread_mutex_lock(&self->lock);
   pthread_cond_broadcast(&self->wake);
   pthread_mutex_unlock(&self->lock);
@@ -107,6 +109,7 @@ netbake_pool *netbake_pool_create(size_t threads) {
   self->pool.parallel_for = parallel_for;
   self->pool.user = self;
   self->pool.threads = threads;
+  self->process = getpid();
   pthread_mutex_init(&self->lock, NULL);
   pthread_cond_init(&self->wake, NULL);
   for (; self->started + 1 < threads; self->started++) {
@@ -121,11 +124,13 @@ netbake_pool *netbake_pool_create(size_t threads) {
 void netbake_pool_destroy(netbake_pool *pool) {
   if (!pool) return;
   thread_pool *self = (thread_pool *)pool->user;
-  STORE(&self->is_stopping, true);
-  wake_sleepers(self);
-  for (size_t i = 0; i < self->started; i++) pthread_join(self->workers[i], NULL);
-  pthread_cond_destroy(&self->wake);
-  pthread_mutex_destroy(&self->lock);
+  if (self->process == getpid()) {
+    STORE(&self->is_stopping, true);
+    wake_sleepers(self);
+    for (size_t i = 0; i < self->started; i++) pthread_join(self->workers[i], NULL);
+    pthread_cond_destroy(&self->wake);
+    pthread_mutex_destroy(&self->lock);
+  }
   free(self);
 }
 

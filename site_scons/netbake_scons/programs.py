@@ -73,7 +73,7 @@ class Program(Rule):
         linking.add_system_libraries(env, models)
         self.program.add_dependency(archives)
         for node in self._objects:
-            node.add_dependency([*(model.result.header for model in models), *runtime.headers])
+            node.add_dependency([*(model.result.header for model in models), runtime.header])
         return models
 
     def _object_for(self, source: Node) -> Node:
@@ -98,7 +98,7 @@ class Binary(Program):
 class Harness(Program):
     """A generated program, and a target that runs it. Only a label or an alias leads to the second."""
 
-    alias = ""
+    alias = advice = ""
     turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
 
     def __init__(
@@ -142,6 +142,7 @@ class Harness(Program):
 
 class Test(Harness):
     kind, alias = "ModelTest", "netbake-test"
+    advice = "`netbake compare SPEC --data FILE` finds the first layer that departs from the evaluator."
 
     def __init__(
         self,
@@ -217,5 +218,5 @@ def _run(target: Sequence[Node], source: Sequence[Node], env: Env) -> None:
     sys.stdout.write(ended.stdout.decode(errors="replace"))  # in one piece, whatever else is running
     if ended.returncode:
         how = f"signal {-ended.returncode}" if ended.returncode < 0 else f"status {ended.returncode}"
-        raise RuleError(f"{rule.label} failed, with {how}")
+        raise RuleError(f"{rule.label} failed, with {how}", hint=rule.advice)
     Path(target[0].get_abspath()).write_bytes(ended.stdout)

@@ -13,11 +13,12 @@ from typing import Annotated
 import typer
 
 import netbake
+from netbake.cli.compare import compare
 from netbake.cli.init import init
 from netbake.cli.inspect import inspect
 from netbake.cli.terminal import reporting
 
-COMMANDS = (init, inspect)
+COMMANDS = (init, inspect, compare)
 
 app = typer.Typer(
     add_completion=False,

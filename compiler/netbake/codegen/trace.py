@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from netbake.codegen.abi import DTYPE_CODES, STRING_CODE
 from netbake.target import Target
-from netbake.te.expr import Expr, Traced
+from netbake.te.expr import PRINT_ACTION, Expr, Traced
 
 
 class TraceCall(NamedTuple):
@@ -18,5 +18,7 @@ class TraceCall(NamedTuple):
 
 
 def describe_trace(trace: Traced, target: Target) -> TraceCall:
-    args: list[tuple[int, str | Expr]] = [] if trace.name is None else [(STRING_CODE, trace.name)]
+    # A trace that a lowering pass added has no tensor to be named after.
+    name = "trace" if trace.name is None and trace.action == PRINT_ACTION else trace.name
+    args: list[tuple[int, str | Expr]] = [] if name is None else [(STRING_CODE, name)]
     return TraceCall(trace.action, ",".join(target.keys), args + [(DTYPE_CODES[arg.dtype], arg) for arg in trace.args])

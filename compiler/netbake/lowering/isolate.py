@@ -43,6 +43,14 @@ def isolate_traces(function: LoopFunction) -> LoopFunction:
     return dataclasses.replace(function, body=ir.rewrite_statements(function.body, rule), views=views)
 
 
+def is_isolated(statement: Stmt) -> bool:
+    """Whether the statement itself is as `isolate_traces` leaves them."""
+    match statement:
+        case Store(_, indices, Traced(args=args), 1):
+            return not any(expr.is_traced for expr in (*indices, *args))
+    return not any(expr.is_traced for expr in ir.expressions(statement))
+
+
 def _has_traces(body: Body) -> bool:
     return any(expr.is_traced for statement in ir.walk(body) for expr in ir.expressions(statement))
 

@@ -8,11 +8,12 @@ from typing import Any
 from netbake.errors import NetbakeError
 from netbake.lowering import ir
 from netbake.lowering.ir import THREAD, Allocate, For, If, Let, LoopFunction, Prefetch, Stmt, Store
+from netbake.lowering.isolate import is_isolated
 from netbake.lowering.legalize import converts_halves
 from netbake.schedule.state import LoopKind
 from netbake.te import semantics
 from netbake.te.dtypes import INDEX
-from netbake.te.expr import Expr, Load, Op, Reduce, Scalar, Var
+from netbake.te.expr import Affine, Expr, Load, Op, Reduce, Scalar, Var
 from netbake.te.tensor import Tensor
 
 _OF_ONE_TYPE = {"add", "sub", "mul", "div", "rem", "min", "max", "fma", *semantics.FLOAT_ONLY, *semantics.BITWISE}
@@ -42,6 +43,7 @@ class _Verifier:
             _require(isinstance(statement, Stmt), f"{type(statement).__name__} is not a statement")
             for expr in ir.expressions(statement):
                 self.expression(expr, scope)
+            _require(not self.is_flat or is_isolated(statement), "a trace can be added only in phase 0")
             self.statement(statement, scope)
 
     def statement(self, statement: Stmt, scope: Set[object]) -> None:
@@ -83,6 +85,8 @@ class _Verifier:
                     _require(node in scope, f'"{name}" is used where no loop or parameter defines it')
                 case Load(tensor, indices, width):
                     self.access(tensor, indices, width, scope)
+                case Affine() if any(term.lanes > 1 for term in node.children):
+                    raise NetbakeError("a stack of addresses is used in arithmetic", hint="Change each of its args.")
                 case Reduce():
                     raise NetbakeError("loops cannot hold a reduction")
                 case Op(name, args, dtype):

@@ -108,7 +108,6 @@ def _failing_as(status: Status) -> Callable[[Callable[..., None]], Callable[...,
     return decorate
 
 
-@_Callback
 @_failing_as(Status.FUNC)
 def _call_python(user: int, args: Any, count: int, result: Any) -> None:
     function = _lent_functions[user]
@@ -142,9 +141,10 @@ def _find(name: bytes, keys: bytes | None, func: Any) -> None:
         func[0] = function.func
     else:
         _lent_functions[id(function)] = function
-        func[0] = _Func(ctypes.cast(_call_python, c_void_p), id(function))
+        func[0] = _Func(ctypes.cast(_CALL_PYTHON, c_void_p), id(function))
 
 
+_CALL_PYTHON = _Callback(_call_python)
 _HOOKS = _Registry(_Add(_add), _Remove(_remove), _Find(_find))
 
 
@@ -164,7 +164,7 @@ def _to_c(value: Any) -> _Value:
     match value:
         case None:
             return _Value(NONE_CODE)
-        case np.int32() | np.float32():
+        case np.generic() if value.dtype.name in ("int32", "float32"):
             member, plain = value.dtype.name, value.item()
         case numbers.Integral() | np.bool_() if -(2**63) <= int(value) < 2**63:
             member, plain = "int64", int(value)

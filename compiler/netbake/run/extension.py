@@ -16,7 +16,7 @@ def load_extension(*sources: str | os.PathLike[str]) -> None:
     for source, path in zip(sources, paths, strict=True):
         if not path.is_file():
             raise NetbakeError("no such file", place=os.fspath(source))
-    with blame(place=", ".join(map(os.fspath, sources))):
+    with blame(place=", ".join(os.fspath(source) for source in sources)):
         # The registry may point into it for as long as the runtime is there.
         [init] = library.load(paths, ["netbake_extension_init"], owner=library.runtime())
         library.check_status(ctypes.CFUNCTYPE(ctypes.c_int)(init)())

@@ -71,7 +71,10 @@ def load(objects: Sequence[Path], symbols: Sequence[str], owner: object) -> list
         table.write_text(f"{declarations}const void *const netbake_table[] = {{{', '.join(symbols)}}};\n")
         listing.write_text("\n".join(shlex.quote(str(file)) for file in objects))
         _link(path, ["-w", "-O2", "-I", runtime_folder() / "include", table, f"@{listing}", runtime()._name, "-lm"])
-        library = ctypes.CDLL(str(path))
+        try:
+            library = ctypes.CDLL(str(path))
+        except OSError as error:
+            raise NetbakeError(f"the linked code cannot be loaded: {str(error).removeprefix(f'{path}: ')}") from None
     weakref.finalize(owner, _unload, library._handle).atexit = False
     return list((ctypes.c_void_p * len(symbols)).in_dll(library, "netbake_table"))
 

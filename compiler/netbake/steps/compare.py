@@ -30,7 +30,7 @@ from netbake.steps.jobs import files_of, import_job
 from netbake.steps.options import Options
 from netbake.steps.pipeline import Driver, compile_graph, locate
 from netbake.steps.plugins import plugged_in
-from netbake.steps.programs import spell_test
+from netbake.steps.programs import Subject, spell_test
 from netbake.steps.weights import read_weights
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
@@ -55,7 +55,9 @@ class Verdict(NamedTuple):
     kernels: list[tuple[str, list[str]]]  # each symbol, with its layers
 
 
-def compare(src: str, options: Options, data: str | None, bench: Bench, folder: Path, tell: Callable[[str], None]) -> None:
+def compare(
+    src: str, options: Options, data: str | None, bench: Bench, folder: Path, tell: Callable[[str], None]
+) -> None:
     """Returns if all is well, and else raises an error that says where the fault lies. `tell` hears of progress."""
     Driver(bench.cc).run([import_job(src, options)], folder)
     trials = _Trials(options, bench, folder)
@@ -69,12 +71,14 @@ def compare(src: str, options: Options, data: str | None, bench: Bench, folder: 
     if whole.passes:
         if answers and not (given := trials.run(graph, inputs, answers)).passes:
             hint = f"{given.details}\nLook for the fault in the spec, the weights or the data."
-            raise NetbakeError("the compiled model agrees with the evaluator, but not with these answers", place=data or "", hint=hint)
+            raise NetbakeError(
+                "the compiled model agrees with the evaluator, but not with these answers", place=data or "", hint=hint
+            )
         tell(f"The compiled model agrees with the evaluator.\n{whole.details}")
         return
 
     # One case is enough, unless the error may have come through the state of those before it.
-    if failed := re.search(r"case (\d+)(, element \d+ is \S+, expected|: )", whole.details):
+    if failed := re.search(r"\bcase (\d+)[,:]", whole.details):
         count = int(failed[1]) + 1
     cases = slice(count - 1 if failed and not graph.state else 0, count)
     inputs = {name: values[cases] for name, values in (inputs | states).items()}
@@ -93,7 +97,9 @@ def compare(src: str, options: Options, data: str | None, bench: Bench, folder: 
         cause = "builds up in the state" if graph.state else "shows only in the whole model"
         raise NetbakeError(f"no one layer departs from the evaluator: the error {cause}", place=src, hint=whole.details)
     layer, verdict = graph.nodes[ends[first] - 1].layer, verdict_at(ends[first])
-    kernels = [f"The kernel {symbol} computes {', '.join(layers)}." for symbol, layers in verdict.kernels if layer in layers]
+    kernels = [
+        f"The kernel {symbol} computes {', '.join(layers)}." for symbol, layers in verdict.kernels if layer in layers
+    ]
     place = json.loads((folder / trials.files.places).read_bytes()).get(layer, "")
     hint = "\n".join([verdict.details, *kernels])
     raise NetbakeError("this is the first layer that departs from the evaluator", place=place, layer=layer, hint=hint)
@@ -123,8 +129,10 @@ class _Trials:
         options, bench, source, program = self.options, self.bench, self.folder / "test.c", self.folder / "test"
         write_json(self.folder / self.files.graph, graph.to_json())
         products = compile_graph(options, self.folder, Driver(bench.cc))
-        write_text(source, spell_test(options.name, options.threads, graph, (inputs, answers), bench.rtol, bench.atol))
-        self._cc("-o", program, source, products.archive, *self._runtime, "-lm", *bench.link_flags)
+        subject = Subject(options.name, options.threads, options.params)
+        write_text(source, spell_test(subject, graph, (inputs, answers), bench.rtol, bench.atol))
+        libraries = ["-lm", *["-pthread"] * (options.threads > 1), *bench.link_flags]
+        self._cc("-o", program, source, products.archive, *self._runtime, *libraries)
         done = _execute([*bench.runner, str(program)])
         lines = [line.strip() for line in done.stdout.splitlines() if line.startswith("  ")]
         if not re.search(r"^(PASS|FAIL) ", done.stdout, re.MULTILINE):
@@ -135,8 +143,8 @@ class _Trials:
 
     @functools.cached_property
     def _runtime(self) -> list[Path]:
-        """Only what a test program needs: a small C library may not link the rest."""
-        sources = [path for path in runtime_sources() if not path.stem.startswith(("profile", "params"))]
+        """The pool needs a threads library, so it is left out unless the model uses it."""
+        sources = [path for path in runtime_sources() if path.stem != "pool" or self.options.threads > 1]
         objects = [self.folder / f"{source.stem}.o" for source in sources]
         for source, path in zip(sources, objects, strict=True):
             self._cc("-c", "-o", path, source)
