@@ -10,6 +10,7 @@ import SCons.Errors
 import SCons.Node
 import SCons.Node.Python
 import SCons.Script.Main
+import SCons.Tool
 
 from netbake_scons import memory
 
@@ -27,6 +28,19 @@ def before_building(function: Callable[[], None]) -> None:
         return build_targets(*arguments)
 
     SCons.Script.Main._build_targets = wrapper
+
+
+def scan_whenever_present(is_ours: Callable[[Node], bool]) -> None:
+    """SCons scans a generated C file only if it seems up to date already, and again only if it is then built.
+
+    One behind a gate may seem stale and prove current, and what it includes would be lost.
+    """
+    scanner, usual = SCons.Tool.CScanner, SCons.Tool.CScanner.scan_check
+
+    def check(node: Node, env: Env) -> bool:
+        return bool(node.get_state() != SCons.Node.executing and node.exists() if is_ours(node) else usual(node, env))
+
+    scanner.scan_check = check
 
 
 def known_node(env: Env, path: str) -> Node | None:

@@ -27,8 +27,9 @@ class Runtime:
         self._origin, self._folder = origin, private_folder(origin.variant, "netbake.runtime")
         site = Site(origin, self._folder)
         files = site.declare(site.compiler.ask("runtime_job", ""))
-        self._sources, self.headers = ([file for file in files if file.suffix == end] for end in (".c", ".h"))
+        self._sources, self._headers = ([file for file in files if file.suffix == end] for end in (".c", ".h"))
         self.include = self._folder.Dir("include")
+        self.header = self.include.File("netbake.h")
         self._archives: dict[Hashable, Node] = {}
 
     def archive(self, env: Env, toolchain: Hashable) -> Node:
@@ -38,7 +39,7 @@ class Runtime:
             flags = functools.cache(lambda: self._flags(env))
             view = strict(env, CCFLAGS=lambda target, source, env, for_signature: flags())
             objects = [
-                compile_object(view, folder.File(file.name[:-2] + ".o"), file, self.headers) for file in self._sources
+                compile_object(view, folder.File(file.name[:-2] + ".o"), file, self._headers) for file in self._sources
             ]
             [archive] = env["BUILDERS"]["StaticLibrary"](view, folder.File("libnetbake.a"), objects)
             self._archives[toolchain] = archive
@@ -69,7 +70,7 @@ def final_toolchain(env: Env) -> Hashable:
 
 
 def compile_object(env: Env, target: Node, source: Node, headers: Sequence[Node] = ()) -> Node:
-    """Generated `headers` are declared, since the scanner can lose what one of them includes."""
+    """Generated `headers` are declared, so that they do not rest on the scanner or on --implicit-cache."""
     if "StaticObject" not in env["BUILDERS"]:
         raise RuleError("the environment has no C compiler", hint='Make it with tools=["default", netbake.tool].')
     nodes = env["BUILDERS"]["StaticObject"](env, target, source)

@@ -15,10 +15,11 @@ import SCons.Script
 from netbake_scons import labels, linking
 from netbake_scons.compiler import forget_compilers
 from netbake_scons.errors import RuleError, blame, stopping
-from netbake_scons.internals import Env, Node, before_building
+from netbake_scons.internals import Env, Node, before_building, scan_whenever_present
 from netbake_scons.library import Library
 from netbake_scons.origin import Origin
 from netbake_scons.programs import Benchmark, Binary, Program, Test
+from netbake_scons.steps import is_generated
 
 
 def tool(env: Env) -> None:
@@ -34,6 +35,7 @@ def tool(env: Env) -> None:
         for alias in (Test.alias, Benchmark.alias, "netbake-tune"):
             env.Alias(alias)
         env.AlwaysBuild(env.Alias("netbake-list", [], SCons.Action.Action(_list_rules, cmdstr=None)))
+        scan_whenever_present(is_generated)
         before_building(_Finisher(env))
 
 

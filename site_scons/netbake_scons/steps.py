@@ -48,7 +48,9 @@ class Site:
         targets = [self.folder.File(path) for path in job["writes"].values()]
         step = getattr(targets[0].attributes, "netbake_step", None)
         if step is None:
-            step = targets[0].attributes.netbake_step = Step(self, is_pinned)
+            step = Step(self, is_pinned)
+            for target in targets:
+                target.attributes.netbake_step = step
             SCons.Builder.Builder(action=step)(self.env, targets, self.reads(job))
             verify(targets)
         step.take(job)
@@ -63,6 +65,10 @@ class Site:
     def _fetch(self, job: Json) -> Node:
         [file] = Site(self.origin, self.origin.downloads()).declare(job, is_pinned=True)
         return file
+
+
+def is_generated(node: Node) -> bool:
+    return hasattr(node.attributes, "netbake_step")
 
 
 class Step(SCons.Action.FunctionAction):  # type: ignore[misc]
