@@ -104,7 +104,8 @@ def test_integer_division_and_shifts(run, dtype):
     for formula, actual in zip(formulas, results, strict=True):
         np.testing.assert_array_equal(actual, (np.fmod if formula is te.fmod else formula)(a, b))
     exact = [
-        0 if y == 0 else abs(x) // abs(y) * (-1 if x * y < 0 else 1) for x, y in zip(*map(np.ndarray.tolist, (a, b)))
+        0 if y == 0 else abs(x) // abs(y) * (-1 if x * y < 0 else 1)
+        for x, y in zip(a.tolist(), b.tolist(), strict=True)
     ]
     np.testing.assert_array_equal(truncated, np.array([q % 2**64 for q in exact], "uint64").astype(dtype))
 

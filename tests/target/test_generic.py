@@ -93,7 +93,7 @@ def test_other_threads_do_not_see_an_override():
 def test_functions_are_found_by_name(width):
     assert netbake.get_generic_func("width") is netbake.get_generic_func(f"{__name__}.width") is width
     assert netbake.get_generic_func("default_schedule") is netbake.default_schedule
-    with pytest.raises(NetbakeError, match='no generic function "widht"\n.*"width"'):
+    with pytest.raises(NetbakeError, match=r'no generic function "widht"\n.*"width"'):
         netbake.get_generic_func("widht")
 
 
