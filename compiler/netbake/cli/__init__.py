@@ -14,11 +14,12 @@ import typer
 
 import netbake
 from netbake.cli.compare import compare
+from netbake.cli.compile import compile
 from netbake.cli.init import init
 from netbake.cli.inspect import inspect
 from netbake.cli.terminal import reporting
 
-COMMANDS = (init, inspect, compare)
+COMMANDS = (init, inspect, compile, compare)
 
 app = typer.Typer(
     add_completion=False,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import shlex
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +13,7 @@ import typer
 from netbake.cli.flags import Spec, attribute_flags, options_for
 from netbake.cli.terminal import plain
 from netbake.errors import NetbakeError
+from netbake.target.probe import environment_cc, split_command
 
 
 @attribute_flags(but=["params", "trace", "profile", "max_arena_bytes", "max_param_bytes", "dump"])
@@ -36,15 +36,7 @@ def compare(
 
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
         raise NetbakeError("--rtol and --atol take numbers from 0 up")
-    cc = _words(f"{os.environ.get('CC') or 'cc'} {os.environ.get('CFLAGS', '')}")
-    bench = Bench(cc, _words(os.environ.get("LDFLAGS", "")), _words(runner), rtol, atol)
+    bench = Bench(environment_cc(), split_command(os.environ.get("LDFLAGS", "")), split_command(runner), rtol, atol)
     with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
         options = options_for(spec, attributes)
         compare(spec.as_posix(), options, data, bench, Path(folder), lambda line: print(plain(line), flush=True))
-
-
-def _words(command: str) -> list[str]:
-    try:
-        return shlex.split(command)
-    except ValueError as error:
-        raise NetbakeError(f"cannot split {command!r} into words: {error}") from None

@@ -48,9 +48,21 @@ class Compiler:
         return next((word.partition("=")[2] for word in reversed(self.command) if word.startswith(f"{name}=")), "")
 
 
+def split_command(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise NetbakeError(f"cannot split {text!r} into words: {error}") from None
+
+
+def environment_cc() -> list[str]:
+    """The C compiler and its flags, for callers that have no build system."""
+    return split_command(f"{os.environ.get('CC', '').strip() or 'cc'} {os.environ.get('CFLAGS', '')}")
+
+
 def probe(cc: Sequence[str]) -> Compiler:
     """`cc` is a command with its flags. Empty means $CC and $CFLAGS."""
-    command = _for_machine(cc or shlex.split(f"{os.environ.get('CC') or 'cc'} {os.environ.get('CFLAGS', '')}"))
+    command = _for_machine(cc or environment_cc())
     return Compiler(command, _ask(command, "-dumpmachine").strip(), _macros(command))
 
 

@@ -15,6 +15,7 @@ from netbake.codegen.c.text import FileText, string, type_of
 from netbake.errors import NetbakeError
 from netbake.runtime_files import runtime_folder
 from netbake.target import Target
+from netbake.target.probe import environment_cc
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
 
@@ -76,7 +77,7 @@ def _write_bits(file: TextIO, member: str, tensor: Array) -> None:
 
 
 def _command(cc: Command) -> tuple[str, ...]:
-    return tuple(cc or shlex.split(f"{os.environ.get('CC') or 'cc'} {os.environ.get('CFLAGS', '')}"))
+    return tuple(cc or environment_cc())
 
 
 @functools.cache

@@ -1,0 +1,90 @@
+"""netbake compile"""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from netbake import frontend
+from netbake.cli.flags import Spec, attribute_flags, options_for
+from netbake.cli.terminal import plain
+from netbake.errors import NetbakeError
+from netbake.steps.files import replacing
+from netbake.steps.jobs import Job, files_of
+from netbake.steps.pipeline import Driver, compile_source, locate
+
+
+@attribute_flags()
+def compile(
+    spec: Spec,
+    folder: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where the files go.")],
+    depfile: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="List the files that were read, for Make or Ninja.")
+    ] = None,
+    verbose: Annotated[bool, typer.Option("-v", "--verbose", help="Print each step.")] = False,
+    **attributes: Any,
+) -> None:
+    """Write a model's archive and header, for Make, CMake or an IDE.
+
+    DIR gets libNAME.a, NAME.netbake.h, NAME.netbake.json, and the runtime: netbake.h and libnetbake.a, which $CC
+    compiles with $CFLAGS. A run that fails changes nothing there.
+    """
+    from netbake.cli.runtime import build_runtime
+
+    options = options_for(spec, attributes)
+    files, read = files_of(options.name), list[Path]()
+
+    def record(file: frontend.Reference) -> Path:
+        if isinstance(file, str):  # a download cannot change unless the spec does
+            read.append(Path(file))
+        return locate(file)
+
+    def announce(job: Job) -> None:
+        if verbose and job.message:
+            print(plain(job.message), flush=True)
+
+    # On the same file system as the folder, so that renaming moves the files in.
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise NetbakeError(f'"{nearest}" is not a folder')
+    with tempfile.TemporaryDirectory(prefix=".netbake-", dir=nearest) as temporary:
+        stage = Path(temporary)
+        products = compile_source(spec, options, stage, Driver(locate=record, announce=announce))
+        made = [*build_runtime(stage), products.header, products.report, *filter(None, [products.params])]
+        if options.dump:
+            made += [path for path in (stage / files.folder).rglob("*") if path.suffix in (".txt", ".ll", ".c")]
+        # The archive is what build tools look at, so it goes last: an interrupted run is run again.
+        moves = [(path, folder / path.relative_to(stage)) for path in (*made, products.archive)]
+        _check_places([*(place for _, place in moves), *filter(None, [depfile])], read)
+        if depfile is not None:
+            with replacing(depfile) as path:
+                path.write_bytes(os.fsencode(_make_rules(folder / files.archive, list(dict.fromkeys(read)))))
+        for path, place in moves:
+            place.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(place)
+
+
+def _check_places(places: Iterable[Path], read: Iterable[Path]) -> None:
+    sources = {path.resolve() for path in read}
+    for place in places:
+        if place.is_dir() or place.resolve() in sources:
+            raise NetbakeError(f'cannot write "{place}", which is {"a folder" if place.is_dir() else "a source"}')
+
+
+def _make_rules(target: Path, sources: Sequence[Path]) -> str:
+    """As `cc -MD -MP` writes them: an empty rule for each source but the spec lets a build go on once it is gone."""
+    names = [*map(_escaped, sources)]
+    listed = "".join(f" \\\n  {name}" for name in names)
+    return f"{_escaped(target)}:{listed}\n" + "".join(f"\n{name}:\n" for name in names[1:])
+
+
+def _escaped(path: Path) -> str:
+    if "\n" in (text := path.as_posix()):
+        raise NetbakeError(f"a depfile cannot name {text!r}")
+    return re.sub(r"([ \t#]|:(?!/))", r"\\\1", text).replace("$", "$$")
