@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,7 +22,7 @@ STORABLE = ("bool", *INTEGERS, *FLOATS)
 INDEX = "index"
 
 _NUMPY: dict[str, np.dtype[Any]] = {
-    **{name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in STORABLE},
+    **{name: np.dtype(name) for name in STORABLE if name != "bfloat16"},
     INDEX: np.dtype("int64"),
 }
 
@@ -35,11 +34,15 @@ def checked(dtype: str) -> str:
 
 
 def to_numpy(dtype: str) -> np.dtype[Any]:
+    if dtype == "bfloat16":
+        import ml_dtypes  # most of a second for each process, and few models need it
+
+        return np.dtype(ml_dtypes.bfloat16)
     return _NUMPY[dtype]
 
 
 def size_of(dtype: str) -> int:
-    return _NUMPY[dtype].itemsize
+    return to_numpy(dtype).itemsize
 
 
 def widened(dtype: str) -> str:
