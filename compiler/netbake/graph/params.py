@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from netbake.errors import NetbakeError, suggest
+from netbake.errors import NetbakeError
 from netbake.graph.recipe import Recipe, recipe_to_json
 from netbake.target import Target
 from netbake.target.core import core
@@ -50,13 +50,11 @@ class Storage:
     section: str | None = None
 
     def __post_init__(self) -> None:
-        if self.params not in (kinds := ("linked", "external")):
-            raise NetbakeError(f'unknown params="{self.params}"', hint=suggest(str(self.params), kinds))
         if self.section is None:
             return
         if self.is_external:
             raise NetbakeError('section places linked parameters, so it cannot go with params="external"')
-        if not isinstance(self.section, str) or not re.fullmatch(r"[\w.$-]+(,[\w.$-]+)?", self.section, re.ASCII):
+        if not re.fullmatch(r"[\w.$-]+(,[\w.$-]+)?", self.section, re.ASCII):
             raise NetbakeError(f"section={self.section!r} is not the name of a section", hint='Try ".weights".')
         if re.match(r"\.([lst]?bss|tdata|noinit)(\.|$)", self.section):
             raise NetbakeError(f'the section "{self.section}" cannot hold constants', hint='Try ".weights".')

@@ -80,7 +80,7 @@ def replay(symbol: str, description: str) -> tuple[Schedule, Target]:
 def _by_preference(targets: Sequence[Target]) -> list[Target]:
     if len(targets) == 1:
         return list(targets)
-    levels = {target.cpu: target for target in targets if target.cpu in X86_LEVELS and not target.features}
+    levels = {t.cpu: t for t in targets if t.kind == "llvm" and t.cpu in X86_LEVELS and not t.features}
     if len(levels) < len(targets) or len({t.triple for t in targets}) != 1 or {t.kind for t in targets} != {"llvm"}:
         raise NetbakeError(
             "a list of targets must hold distinct x86-64 levels", hint=f"Choose from: {', '.join(X86_LEVELS)}."

@@ -101,7 +101,8 @@ class _Kernel:
             return name
         name, element = self.bind(statement.tensor), type_of(statement.tensor.dtype, in_memory=True)
         if statement.offset is None:
-            self.code.do(f"{element} {name}[{max(self.function.views[statement.tensor].span, 1)}];")
+            # No zero is ever read, but a compiler cannot always see that, and would warn.
+            self.code.do(f"{element} {name}[{max(self.function.views[statement.tensor].span, 1)}] = {{0}};")
         else:
             self.code.do(f"{element} *{name} = (void *)((char *)scratch + {self.exprs.value(statement.offset)});")
         return name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as binding
 
@@ -23,7 +24,7 @@ def compile_object(text: str, target: Target) -> bytes:
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     builder = binding.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
-    return bytes(machine.emit_object(module))
+    return _emit(module, target)
 
 
 def write_object(path: Path, source: Path, target: Target, cc: Command) -> None:
@@ -45,10 +46,16 @@ def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: T
         f"<{{{marker} c{quoted(_MARKER)}, {zeros} zeroinitializer}}>{section}, align {blob.alignment}"
     )
     with path.open("wb") as file:
-        blank = llvm.machine(target).emit_object(binding.parse_assembly(str(text)))
+        blank = _emit(binding.parse_assembly(str(text)), target)
         start = blank.index(_MARKER)
         file.write(blank)
         del blank
         file.seek(start)
         file.write(bytes(len(_MARKER)))
         write_pieces(file, start, blob.pieces, values, byte_order(target, cc))
+
+
+def _emit(module: Any, target: Target) -> bytes:
+    data: bytes = llvm.machine(target).emit_object(module)
+    # Bare-metal GCC writes no such note, and its linker warns of an executable stack if only some objects have one.
+    return data if llvm.is_hosted(target) else data.replace(b".note.GNU-stack\0", b".none.GNU-stack\0")
