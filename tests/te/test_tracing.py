@@ -8,6 +8,7 @@ import pytest
 
 import netbake
 from netbake import NetbakeError, Schedule, Target, ir, te
+from netbake.schedule.rules import Goal, choose_algorithm
 from netbake.te.serialize import function_from_json, function_to_json
 from support.actions import watching
 from support.random_schedules import schedule_at_random
@@ -143,6 +144,20 @@ def test_values_are_replaced_in_vectorised_parallel_loops(back_end):
     i, j = np.indices(x.shape)
     assert sorted(calls) == [(*at, -3) for at in np.ndindex(x.shape)]
     np.testing.assert_array_equal(y, np.where(j % 2, 100 * i + j, -3) + 1)
+
+
+def test_the_default_schedule_traces_each_turn_of_a_repeat_in_order():
+    x = te.placeholder((3, 2), name="X")
+
+    def turn(step, state):
+        return [te.compute((2,), lambda j: watch(step, j, state[j] + x[step, j]), name="next")]
+
+    function = te.create_function([x, *te.repeat(3, [te.full((2,), 0, "float32")], turn)])
+    given = X[:6].reshape(3, 2)
+    with watching() as calls, Target("native"):
+        choose_algorithm(function, Goal()).rule(schedule := Schedule(function), Goal())
+        netbake.build(schedule)(given, np.zeros_like(given))
+    assert calls == [(*at, value) for at, value in np.ndenumerate(given.cumsum(0))]
 
 
 def test_a_traced_block_can_be_neither_inlined_nor_moved():
