@@ -5,11 +5,13 @@ import pytest
 
 from netbake import NetbakeError, Target
 from netbake.target import llvm
-from netbake.target.target import PRESETS, Machine
+from netbake.target.target import PRESETS
 from netbake.target.trial import check_machine
 
 
-@pytest.mark.parametrize("text", [*PRESETS, "c", "c -keys=dsp", "llvm", "x86-64 -mattr=+fma,+fma -keys=a,b,a"])
+@pytest.mark.parametrize(
+    "text", [*PRESETS, "c", "c -keys=dsp", "c -mcpu=native", "llvm", "x86-64 -mattr=+fma,+fma -keys=a,b,a"]
+)
 def test_the_canonical_string_parses_back(text):
     target = Target(text)
     again = Target(str(target))
@@ -40,6 +42,8 @@ def test_features_add_to_a_presets():
         ("aarch64", "neon arm64 llvm cpu"),
         ("cortex-m4", "arm llvm cpu"),
         ("c", "c cpu"),
+        ("c -mcpu=x86-64-v3", "avx2 avx sse x86 c cpu"),
+        ("c -mtriple=z80-unknown-none -mcpu=z180", "c cpu"),
     ],
 )
 def test_keys_go_from_specific_to_general(text, keys):
@@ -61,6 +65,7 @@ def test_keys_go_from_specific_to_general(text, keys):
         ("llvm -mattr=avx2", "needs a sign"),
         ("llvm -mtriple=arch64-linux-gnu", 'no back end.*\n.*"aarch64"'),
         ("x86-64 -mcpu=skylak", 'unknown CPU "skylak" for x86_64\n.*"skylake"'),
+        ("c -mtriple=x86_64-linux-gnu -mcpu=skylak", 'Did you mean "skylake"'),
         ("x86-64 -mcpu=help", 'unknown CPU "help"'),
         ("aarch64 -mcpu=cortex-a722", 'Did you mean "cortex-a72'),
         ("x86-64 -mattr=+axv2", r'unknown feature "\+axv2".*\n.*"\+avx2"'),
@@ -81,7 +86,7 @@ def test_presets_need_no_trial_and_would_pass_it(preset, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(subprocess, "run")
         target = Target(str(Target(preset)))
-    check_machine(Machine(target.triple, target.cpu, target.features, target.abi))
+    check_machine(target.machine)
 
 
 def test_scopes_nest_and_unwind():

@@ -39,15 +39,21 @@ _FAMILIES = {"x86": r"x86_64|i\d86", "arm64": r"aarch64|arm64", "arm": r"(arm|th
 def resolve(asked: Machine) -> Machine:
     """Fills in what is left to this machine, and refuses what LLVM would ignore or abort on."""
     triple, cpu, features, abi = machine = _completed(asked)
-    try:
-        binding.Target.from_triple(triple)
-    except RuntimeError:
+    if not has_back_end(triple):
         hint = suggest(triple.partition("-")[0], _ARCHITECTURES) + ' The kind "c" serves any machine with a C compiler.'
-        raise NetbakeError(f'LLVM has no back end for "{triple}"', hint=hint.strip()) from None
+        raise NetbakeError(f'LLVM has no back end for "{triple}"', hint=hint.strip())
     # The presets are known to work, which spares most builds the trial.
     if Machine(triple.replace("-pc-", "-unknown-"), cpu, features, abi) not in _presets():
         check_machine(machine)
     return machine
+
+
+def has_back_end(triple: str) -> bool:
+    try:
+        binding.Target.from_triple(triple)
+    except RuntimeError:
+        return False
+    return True
 
 
 def _completed(asked: Machine) -> Machine:

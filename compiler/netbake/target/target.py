@@ -50,7 +50,7 @@ class Target:
         if not isinstance(text, str | Target):
             raise NetbakeError(f'a target is text, such as "native" or "llvm -mcpu=skylake", not {text!r}')
         kind, machine, keys = parse(str(text))
-        if kind == "llvm":
+        if _is_for_llvm_to_know(kind, machine):
             from netbake.target import llvm
 
             machine = llvm.resolve(machine)
@@ -62,10 +62,14 @@ class Target:
     def architecture(self) -> str:
         return self.triple.partition("-")[0]
 
+    @property
+    def machine(self) -> Machine:
+        return Machine(self.triple, self.cpu, self.features, self.abi)
+
     @cached_property
     def implied_keys(self) -> tuple[str, ...]:
-        """The vector units and the family of the machine, as far as the back end knows them."""
-        if self.kind != "llvm":
+        """The vector units and the family of the machine, as far as LLVM knows them."""
+        if not _is_for_llvm_to_know(self.kind, self.machine):
             return ()
         from netbake.target import llvm
 
@@ -115,6 +119,15 @@ def parse(text: str) -> tuple[str, Machine, tuple[str, ...]]:
             raise NetbakeError(f'the feature "{feature}" needs a sign', hint=f"Write +{feature} or -{feature}.")
     triple, keys = _with_vendor(options.get("-mtriple", "")), tuple(dict.fromkeys(_items(options.get("-keys", ""))))
     return kind, Machine(triple, options.get("-mcpu", ""), features, options.get("-mabi", "")), keys
+
+
+def _is_for_llvm_to_know(kind: str, machine: Machine) -> bool:
+    """C is compiled with the user's own flags, but a CPU that it names still chooses its schedules."""
+    if kind == "llvm" or not (machine.cpu or machine.features):
+        return kind == "llvm"
+    from netbake.target import llvm
+
+    return not machine.triple or llvm.has_back_end(machine.triple)
 
 
 def _options(words: list[str]) -> dict[str, str]:
