@@ -31,6 +31,13 @@ def run(request):
     return run
 
 
+@pytest.fixture(params=["native", "llvm"])
+def either_conversion(request):
+    """This machine may have instructions for float16; the baseline of x86-64 has none."""
+    with netbake.Target(request.param):
+        yield
+
+
 def floats():
     """Every 20,011th float32, and more of them where the functions bend."""
     spread = np.arange(0, 2**32, 20_011).astype("uint32").view("float32")
@@ -68,12 +75,14 @@ def test_approximations_are_exact_where_models_count_on_it(run):
 
 
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.usefixtures("either_conversion")
 def test_every_16_bit_float_widens_exactly(run, half):
     x = np.arange(2**16).astype("uint16").view(half)
     assert_same_floats(run([lambda value: value.astype("float32")], x)[0], x.astype("float32"))
 
 
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.usefixtures("either_conversion")
 def test_narrowing_rounds_to_nearest_even(run, half):
     exact = np.arange(2**16).astype("uint16").view(half).astype("float64")
     ties = ((exact[:-1] + exact[1:]) / 2).astype("float32")

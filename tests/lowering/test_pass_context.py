@@ -225,11 +225,6 @@ def changed(**fields):
         (1, on_stores(lambda store, f: ir.If(store.value, (store,))), "must be one bool"),
         (2, changed(width=2), "lanes are stored"),
         (2, changed(indices=(ir.Op("stack", (te.const(0, "index"),) * 4, "index") + 1,)), "stack of addresses"),
-        (
-            3,
-            on_stores(lambda s, f: dataclasses.replace(s, value=s.value.astype("float16").astype("float32"))),
-            "16-bit",
-        ),
     ],
 )
 def test_a_broken_pass_is_blamed_by_name(phase, broken, message):

@@ -9,7 +9,6 @@ from netbake.errors import NetbakeError
 from netbake.lowering import ir
 from netbake.lowering.ir import THREAD, Allocate, For, If, Let, LoopFunction, Prefetch, Stmt, Store
 from netbake.lowering.isolate import is_isolated
-from netbake.lowering.legalize import converts_halves
 from netbake.schedule.state import LoopKind
 from netbake.te import semantics
 from netbake.te.dtypes import INDEX
@@ -94,8 +93,6 @@ class _Verifier:
                     _require(len(lanes) <= 1, f'"{name}" mixes vectors of different lengths')
                     is_mixed = name in _OF_ONE_TYPE and any(arg.dtype != dtype for arg in args)
                     _require(not is_mixed, f'"{name}" mixes types')
-                    is_late = self.function.phases == 3 and converts_halves(node)
-                    _require(not is_late, "16-bit floats cannot be converted after the clean-up")
 
     def access(self, tensor: Tensor, indices: tuple[Expr, ...], width: int, scope: Set[object]) -> None:
         self.tensor(tensor, scope)

@@ -24,6 +24,14 @@ define void @probe(ptr %p) "min-legal-vector-width"="512" {
   ret void
 }
 """
+_FLOAT16_PROBE = """
+define void @probe(ptr %p) {
+  %x = load <4 x half>, ptr %p
+  %y = fpext <4 x half> %x to <4 x float>
+  store <4 x float> %y, ptr %p
+  ret void
+}
+"""
 _EVIDENCE = {
     "avx512": r"%zmm",
     "avx2": r"vfmadd\w+ps\s.*%[yz]mm",
@@ -96,6 +104,13 @@ def machine(target: Target) -> Any:
 def pointer_bits(target: Target) -> int:
     size = re.search(r"(?:^|-)p0?:(\d+)", str(machine(target).target_data))
     return int(size[1]) if size else 64
+
+
+@functools.cache
+def converts_float16(target: Target) -> bool:
+    """Whether it has vector instructions for that. Otherwise LLVM would call a library that programs may lack."""
+    assembly = machine(target).emit_assembly(binding.parse_assembly(_FLOAT16_PROBE))
+    return re.search(r"vcvtph2ps|fcvtl", assembly) is not None
 
 
 @functools.cache

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from netbake.codegen import halves
 from netbake.codegen.abi import Status
 from netbake.codegen.llvm.text import FunctionText, Value, vector_of
+from netbake.target import llvm
 from netbake.te import dtypes, index, semantics
 from netbake.te.dtypes import FLOATS, INDEX, SIGNED
 from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op
@@ -106,14 +108,19 @@ class Expressions:
                 return self._select(self.value(condition), *(self.value(x, expr.lanes) for x in (chosen, otherwise)))
             case Op("check" | "clamp" as policy, (position, Const(extent))):
                 return self._data_index(policy, self.value(position), extent)
+            case Op() if halves.converts_halves(expr) and not self._has_instruction(expr):
+                return self.value(halves.in_integers(expr))
             case Op():
                 return self._primitive(expr, [self.value(arg, expr.lanes) for arg in expr.args])
         raise AssertionError(expr)
 
+    def _has_instruction(self, cast: Op) -> bool:
+        return "float16" in (cast.dtype, cast.args[0].dtype) and llvm.converts_float16(self.module.target)
+
     def _primitive(self, op: Op, args: Sequence[Value]) -> Value:
         let, x, source = self.code.let, args[0], op.args[0].dtype
         result_type, family = vector_of(self.module.type_of(op.dtype), op.lanes), _family(source)
-        flag_type = vector_of("i1", op.lanes)
+        flag_type, half_type = vector_of("i1", op.lanes), vector_of("half", op.lanes)
         match op.name:
             case name if name in _BINARY:
                 return let(result_type, f"{_BINARY[name][family]} {x}, {args[1].name}")
@@ -137,6 +144,10 @@ class Expressions:
                 return self._libm(name + ("f" if source == "float32" else ""), op, args)
             case "bitcast":
                 return let(result_type, f"bitcast {x} to {result_type}")
+            case "cast" if source == "float16":
+                return let(result_type, f"fpext {let(half_type, f'bitcast {x} to {half_type}')} to {result_type}")
+            case "cast" if op.dtype == "float16":
+                return let(result_type, f"bitcast {let(half_type, f'fptrunc {x} to {half_type}')} to {result_type}")
             case "cast":
                 return self._cast(x, source, op.dtype, result_type)
         raise AssertionError(op)
