@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import ClassVar
 
 from netbake_scons.errors import callers_place
-from netbake_scons.internals import Env, Node
+from netbake_scons.internals import Env, Node, known_node
 
 
 class Origin:
@@ -37,6 +39,33 @@ class Origin:
     def clean_with(self, targets: Iterable[Node], *folders: Node) -> None:
         for target in targets:
             self.env.Clean(target, [*folders])
+
+    def name_of(self, written: str) -> str:
+        """The compiler knows a file by its path from the top of the sources, which no variant or checkout changes."""
+        top, variant, source = self._folders()
+        text = self.env.subst(written)
+        path = Path(os.path.normpath(top / text[1:].lstrip("/\\") if text.startswith("#") else source / text))
+        if path.is_relative_to(variant):
+            path = source / path.relative_to(variant)
+        is_elsewhere = Path(text).is_absolute() and not path.is_relative_to(top)
+        return (path if is_elsewhere else Path(os.path.relpath(path, top))).as_posix()
+
+    def find(self, name: str) -> Node | None:
+        """The variant's file if a rule makes it, and else the source itself, which spares a copy."""
+        env, (top, variant, source) = self.env, self._folders()
+        path = os.path.normpath(top / name)
+        twin = variant / os.path.relpath(path, source) if Path(path).anchor == source.anchor else path
+        for node in (known_node(env, str(twin)), known_node(env, path)):
+            if node is not None and (node.has_explicit_builder() or node.side_effect):
+                return node.disambiguate()
+        try:
+            node = env.fs.File(path).srcnode()
+        except TypeError:  # it is a directory, or lies below a file
+            return None
+        return node if node.is_derived() or node.rexists() else None
+
+    def _folders(self) -> list[Path]:
+        return [Path(node.get_abspath()) for node in (self.env.fs.Top, self.directory, self.source_directory)]
 
 
 def private_folder(parent: Node, name: str) -> Node:

@@ -23,7 +23,6 @@ from netbake_scons.labels import Rule
 from netbake_scons.library import Library, one_file, plain
 from netbake_scons.memory import Json
 from netbake_scons.origin import Origin
-from netbake_scons.steps import Site
 from netbake_scons.toolchain import search_path, words
 
 _HEADERS = (".h", ".hh", ".hpp", ".hxx")
@@ -126,7 +125,7 @@ class Harness(Program):
             raise RuleError(f"model must be one ModelLibrary, not {len(models)}")
         [model] = models
         program = Path(os.path.relpath(self._main.get_abspath(), model.site.folder.get_abspath())).as_posix()
-        Site(self.origin, model.site.folder).declare(self.job(model, program))
+        model.site.declare(self.job(model, program))
         if model.result.params is not None:
             self._arguments.append(model.result.params)
             self.output.add_dependency([model.result.params])
@@ -158,18 +157,17 @@ class Test(Harness):
         manual: bool = False,
         **overrides: Any,
     ) -> None:
-        self._settings = {
-            "data": None if data is None else one_file("data", data),
-            "rtol": plain(rtol),
-            "atol": plain(atol),
-        }
+        self._data = None if data is None else origin.name_of(one_file("data", data))
+        self._tolerances = {"rtol": plain(rtol), "atol": plain(atol)}
         super().__init__(origin, name, model, srcs, runner, manual, overrides)
 
     def job(self, model: Library, program: str) -> Json:
-        about = self.folder.get_abspath()
-        return model.site.compiler.ask(
-            "test_job", about, attributes=model.attributes, program=program, **self._settings
-        )
+        about, data = self.folder.get_abspath(), self._data
+        if data is not None:  # the job belongs to the model's build file, whose directory may not be this one
+            file = self.origin.find(data)
+            data = file.get_abspath() if file is not None and file.is_derived() else str(Path("#", data))
+        arguments = {"attributes": model.attributes, "program": program, "data": data, **self._tolerances}
+        return model.site.compiler.ask("test_job", about, **arguments)
 
 
 class Benchmark(Harness):

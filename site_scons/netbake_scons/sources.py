@@ -1,20 +1,15 @@
-"""Finds every file that a job reaches from those that the user named, whether kept, generated or downloaded.
-
-The compiler knows a file by its path from the top of the source tree, which is the same in every variant and checkout.
-"""
+"""Finds every file that a job reaches from those that the user named, whether kept, generated or downloaded."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TypeAlias
 
 import SCons.Util
 
 from netbake_scons.compiler import compiler_of
 from netbake_scons.errors import blame
-from netbake_scons.internals import Node, gate, known_node, signature
+from netbake_scons.internals import Node, gate, signature
 from netbake_scons.memory import Json
 from netbake_scons.origin import Origin
 
@@ -27,7 +22,9 @@ class Sources:
     def __init__(self, origin: Origin, job: Json) -> None:
         self._origin, self._roles = origin, job["roles"]
         written = {key: job["settings"][key] for key in self._roles}
-        self.names = {key: self._name(v) if isinstance(v, str) else [*map(self._name, v)] for key, v in written.items()}
+        self.names = {
+            key: origin.name_of(v) if isinstance(v, str) else [*map(origin.name_of, v)] for key, v in written.items()
+        }
         self._found: dict[Reference, Node | None] = {}
 
     def reach(self, targets: Sequence[Node], fetch: Callable[[Json], Node]) -> list[Node]:
@@ -41,7 +38,7 @@ class Sources:
                 reference = written if isinstance(written, str) else tuple(written)
                 if (reference, role) not in seen:
                     seen.add((reference, role))
-                    self._found[reference] = node = fetch(download) if download else self._find(written)
+                    self._found[reference] = node = fetch(download) if download else self._origin.find(written)
                     # A missing file is no dependency: the job reports it, at the line that names it.
                     files += [] if node is None else [(written, role, node)]
             nodes = [node for _, _, node in files]
@@ -72,30 +69,3 @@ class Sources:
         with blame(self._origin.place):
             compiler = compiler_of(self._origin.env)
             return compiler.ask("references", f"{role} {path}", signature(node), file=file, role=role, path=path)
-
-    def _name(self, written: str) -> str:
-        top, variant, source = self._folders()
-        text = self._origin.env.subst(written)
-        path = Path(os.path.normpath(top / text[1:].lstrip("/\\") if text.startswith("#") else source / text))
-        if path.is_relative_to(variant):
-            path = source / path.relative_to(variant)
-        is_elsewhere = Path(text).is_absolute() and not path.is_relative_to(top)
-        return (path if is_elsewhere else Path(os.path.relpath(path, top))).as_posix()
-
-    def _find(self, name: str) -> Node | None:
-        """The variant's file if a rule makes it, and else the source itself, which spares a copy."""
-        env, (top, variant, source) = self._origin.env, self._folders()
-        path = os.path.normpath(top / name)
-        twin = variant / os.path.relpath(path, source) if Path(path).anchor == source.anchor else path
-        for node in (known_node(env, str(twin)), known_node(env, path)):
-            if node is not None and (node.has_explicit_builder() or node.side_effect):
-                return node.disambiguate()
-        try:
-            node = env.fs.File(path).srcnode()
-        except TypeError:  # it is a directory, or lies below a file
-            return None
-        return node if node.is_derived() or node.rexists() else None
-
-    def _folders(self) -> list[Path]:
-        origin = self._origin
-        return [Path(node.get_abspath()) for node in (origin.env.fs.Top, origin.directory, origin.source_directory)]

@@ -126,7 +126,7 @@ class Step(SCons.Action.FunctionAction):  # type: ignore[misc]
         for file in self.sources.files():
             if memory.content_hash(file.rfile().get_abspath()) != file.get_csig():
                 for target in targets:
-                    target.remove()
+                    Path(target.get_abspath()).unlink(missing_ok=True)
                 raise RuleError(f'"{file}" changed while it was being read', hint="Build again.")
 
 

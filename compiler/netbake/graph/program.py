@@ -38,6 +38,14 @@ class Program:
     widened: set[Tensor] = field(default_factory=set)  # constants that are cheaper to compute than to store
     _readers: dict[Tensor, dict[Tensor, None]] = field(default_factory=lambda: collections.defaultdict(dict))
 
+    def __str__(self) -> str:
+        def line(block: Block) -> str:
+            layers = dict.fromkeys(node.layer for node in self.nodes.get(block.output, ()))
+            when = " at build time" if block.output in self.constants else ""
+            return f"{block!r}  # {block.output.dtype}{list(block.output.shape)}{when}: {', '.join(layers)}"
+
+        return "\n".join(map(line, self.blocks.values()))
+
     def readers(self, tensor: Tensor) -> list[Block]:
         return [self.blocks[reader] for reader in self._readers[tensor]]
 
