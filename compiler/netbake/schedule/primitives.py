@@ -96,6 +96,7 @@ def enter_postproc(schedule: Schedule) -> None:
 
 sample_perfect_tile = _method(is_pure=True, sample=sampling.draw_perfect_tile)(sampling.sample_perfect_tile)
 sample_categorical = _method(is_pure=True, sample=sampling.draw_categorical)(sampling.sample_categorical)
+sample_choice = _method(is_pure=True, sample=sampling.draw_choice)(sampling.sample_choice)
 sample_compute_location = _method(is_pure=True, sample=sampling.draw_compute_location)(sampling.sample_compute_location)
 
 

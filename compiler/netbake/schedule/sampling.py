@@ -83,6 +83,25 @@ def _check_categories(candidates: list[Any], probs: list[float] | None) -> None:
             raise NetbakeError(f"probs must be {len(candidates)} weights, none negative and not all 0, not {probs!r}")
 
 
+def draw_choice(schedule: Schedule, name: str, candidates: list[Any]) -> Any:
+    """Earlier candidates are likelier."""
+    _check_choice(name, candidates)
+    return schedule.random.choices(candidates, [1 / (rank + 4) for rank in range(len(candidates))])[0]
+
+
+def sample_choice(schedule: Schedule, name: str, candidates: list[Any], *, decision: Any) -> Any:
+    _check_choice(name, candidates)
+    if not any(type(decision) is type(candidate) and decision == candidate for candidate in candidates):
+        raise StaleDecisionError(f'the decision {decision!r} is not among the candidates for "{name}"')
+    return decision
+
+
+def _check_choice(name: str, candidates: list[Any]) -> None:
+    if not isinstance(name, str):
+        raise NetbakeError(f"the name of a choice must be a string, not {name!r}")
+    _check_categories(candidates, None)
+
+
 def draw_compute_location(schedule: Schedule, block: BlockHandle) -> int:
     return schedule.random.choice(list(_locations(schedule, block)))
 

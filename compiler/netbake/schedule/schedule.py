@@ -119,6 +119,16 @@ class Schedule:
         kind = primitives.sample_categorical
         return cast(ValueHandle, self.apply(kind, candidates=candidates, probs=probs, decision=decision))
 
+    def sample_choice(
+        self, name: str, candidates: Sequence[float | str], *, decision: float | str | None = None
+    ) -> ValueHandle:
+        """One of the candidates, the earlier the likelier. The decision is the value itself.
+
+        A tuner knows it by its name, so it keeps its decision when other choices come and go.
+        """
+        kind = primitives.sample_choice
+        return cast(ValueHandle, self.apply(kind, name=name, candidates=candidates, decision=decision))
+
     def sample_compute_location(self, block: BlockHandle, *, decision: int | None = None) -> LoopHandle:
         """A legal place for `compute_at`. The decision is -1 to stay, -2 to be inlined, or the number of a loop."""
         return cast(LoopHandle, self.apply(primitives.sample_compute_location, block, decision=decision))

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from netbake.schedule.loops import runs_in_parallel
 from netbake.schedule.rules.algorithm import Goal
+from netbake.schedule.rules.choices import even_size, sizes_around
 from netbake.schedule.rules.nest import Access, Nest
-from netbake.schedule.rules.tile import Tile, choose_tile, is_worth_packing, lanes_of, operation_count
+from netbake.schedule.rules.tile import Tile, choose_tile, is_reused, is_worth_packing, lanes_of, operation_count
 from netbake.target.core import CACHE_LINE, core
 from netbake.te.expr import Var
 
@@ -23,14 +24,14 @@ def arrange_block(nest: Nest, goal: Goal) -> None:
     """Arranges the block's free loops, and those of any block that it adds to copy an operand."""
     nest.untangle()
     tile, threads = choose_tile(nest, 8 if goal.is_size else None), threads_for(nest, goal)
-    copied = [a.tensor.name for a in nest.operands if not a.can_pack and is_worth_packing(nest, a, tile.along)]
+    copied = _operands_to_copy(nest, tile.along)
     if nest.reduction_loops:
         _arrange_reduction(nest, tile, threads, goal)
     else:
         _arrange_map(nest, tile.along, threads)
     _pack_constants(nest)
     _prefetch_weights(nest)
-    copies = [nest.schedule.pack(nest.block, name) for name in dict.fromkeys(copied)]
+    copies = [nest.schedule.pack(nest.block, name) for name in copied]
     for copy in copies:
         if copy is not None:
             name = nest.schedule.stage(copy).name
@@ -47,7 +48,9 @@ def work_of(nest: Nest) -> int:
 
 def threads_for(nest: Nest, goal: Goal) -> int:
     is_taken = runs_in_parallel(nest.stage) or nest.stage.site is not None or nest.state.guests(nest.stage)
-    return 1 if is_taken or work_of(nest) < LEAST_PARALLEL_WORK else goal.threads
+    if is_taken:
+        return 1
+    return nest.choose("threads", 1 if work_of(nest) < LEAST_PARALLEL_WORK else goal.threads, [1, goal.threads])
 
 
 def by_stride(access: Access, loops: Sequence[Var]) -> list[Var]:
@@ -55,16 +58,18 @@ def by_stride(access: Access, loops: Sequence[Var]) -> list[Var]:
     return sorted(loops, key=lambda var: -math.inf if (step := access.stride(var)) is None else -abs(step))
 
 
-def even_size(extent: int, most: int, multiple_of: int = 1) -> int:
-    """The size of the fewest, equal pieces of at most `most`, in a number that divides among `multiple_of` threads."""
-    count = math.ceil(extent / max(most, 1) / multiple_of) * multiple_of
-    return math.ceil(extent / count)
+def _operands_to_copy(nest: Nest, along: Var | None) -> list[str]:
+    reused = [access for access in nest.operands if is_reused(nest, access)]
+    worth = {access.tensor.name for access in reused if is_worth_packing(nest, access, along)}
+    names = dict.fromkeys(access.tensor.name for access in reused)
+    return [name for name in names if nest.choose(f"pack {name}", name in worth, [True, False])]
 
 
 def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
     outer, inner = by_stride(nest.destination, [var for var in nest.loops if var is not vector]), []
     if vector is not None:
-        vectors, lane = nest.split(vector, lanes_of(nest))
+        lanes = lanes_of(nest)
+        vectors, lane = nest.split_by_choice(vector, "lanes", lanes, [2 * lanes, 4 * lanes, max(lanes // 2, 1)])
         outer, inner = [*outer, vectors], [lane]
     _finish(nest, outer, inner, threads)
     if inner:
@@ -85,22 +90,43 @@ def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None
     streamed = next((access for access in operands if not access.can_pack), nest.destination)
     steps = by_stride(streamed, [var for var in nest.reduction_loops if var not in lanes])
     outer = _order_outer(nest, [var for var in nest.output_loops if var not in unrolled + lanes], lanes, threads)
-    if tile.vectors > 1 and lanes and lanes[0] not in nest.stage.reducing and core().vector_bytes == CACHE_LINE:
+    if steps and outer:
+        outer, steps = _cut_reduction(nest, outer, steps)
+    steps, repeated = (steps, []) if goal.is_size else _unroll_steps(nest, steps, tile)
+    is_wide = tile.vectors > 1 and lanes[0] not in nest.stage.reducing and core().vector_bytes == CACHE_LINE
+    if is_wide and nest.choose("narrow panels", True, [False]):
         # Panels one cache line wide are as quick here, and also suit the narrower targets that may share them.
         nest.reorder([*outer, unrolled[-1], *steps, *unrolled[:-1], *lanes])
         _pack_constants(nest)
     _finish(nest, outer, [*steps, *unrolled, *lanes], threads)
-
-    # A long formula counts as several steps: it hides its loop by itself, and its copies are slow to compile.
-    copies = tile.rows * tile.vectors * (1 + operation_count(nest.term) // 8)
-    for var in reversed([] if goal.is_size else steps):
-        copies *= var.extent
-        if copies > MOST_UNROLLED_STEPS or var.extent > 7:
-            break
-        nest.unroll(var)
-    nest.unroll(*unrolled)
+    nest.unroll(*repeated, *unrolled)
     for lane in lanes:
         nest.vectorize(lane)
+
+
+def _cut_reduction(nest: Nest, outer: list[Var], steps: list[Var]) -> tuple[list[Var], list[Var]]:
+    """A long reduction may run in parts, each on many tiles. Its operands then stay in cache, but its totals do not."""
+    longest = max(steps, key=lambda var: var.extent)
+    sizes = [even_size(longest.extent, most) for most in (128, 256, 64, 512)]
+    if (size := nest.choose("depth", longest.extent, sizes)) == longest.extent:
+        return outer, steps
+    parts, part = nest.split(longest, size)
+    return [*outer[:-1], parts, outer[-1]], [part if var is longest else var for var in steps]
+
+
+def _unroll_steps(nest: Nest, steps: list[Var], tile: Tile) -> tuple[list[Var], list[Var]]:
+    """The loops of the reduction, and those of them to unroll."""
+    # A long formula counts as several steps: it hides its loop by itself, and its copies are slow to compile.
+    body = tile.rows * tile.vectors * (1 + operation_count(nest.term) // 8)
+    copies = [body * math.prod(var.extent for var in steps[n:]) for n in range(len(steps) + 1)]
+    fitting = [n for n, count in enumerate(copies[:-1]) if count <= MOST_UNROLLED_STEPS]
+    first = min((n for n in fitting if all(var.extent <= 7 for var in steps[n:])), default=len(steps))
+    others = [len(steps) - n for n, count in enumerate(copies) if count <= 4 * MOST_UNROLLED_STEPS]
+    first = len(steps) - nest.choose("unrolled loops", len(steps) - first, others)
+    room = min(2 * MOST_UNROLLED_STEPS // copies[first], steps[first - 1].extent // 2) if first else 1
+    if (count := nest.choose("unrolled steps", 1, [n for n in (2, 4, 8) if n <= room])) > 1:
+        steps = [*steps[: first - 1], *nest.split(steps[first - 1], count), *steps[first:]]
+    return steps, steps[first:]
 
 
 def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -> list[Var]:
@@ -109,13 +135,14 @@ def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -
     wide = [access for access in nest.operands if lanes and access.moves_with(lanes[0])]
     narrow = [access for access in nest.operands if access not in wide]
     if not wide or not narrow:
-        return loops
+        innermost = [nest.choose_loop("innermost", loops[-1], reversed(loops))] if loops else []
+        return [*(var for var in loops if var not in innermost), *innermost]
     rows = [var for var in loops if not any(access.moves_with(var) for access in wide)]
     panels = [var for var in loops if var not in rows and not any(access.moves_with(var) for access in narrow)]
     batch = [var for var in loops if var not in rows + panels]
     inside = [var for var in nest.loops if var not in batch]
     panel_bytes = sum(access.bytes_over(inside) for access in wide)
-    if not rows or not panels or panel_bytes <= core().level1_bytes // 2:
+    if not rows or not panels:
         return [*batch, *rows, *panels]
 
     def row_bytes(fixed: Sequence[Var]) -> int:
@@ -123,24 +150,29 @@ def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -
         return sum(access.bytes_over(moving) for access in [*narrow, destination])
 
     budget = core().level2_bytes // 2
-    if panel_bytes >= row_bytes([]):
-        return [*batch, *panels, *rows]
+    are_few = panel_bytes <= core().level1_bytes // 2
+    pick = "rows" if are_few else "panels" if panel_bytes >= row_bytes([]) else "chunks"
+    if (order := nest.choose("outermost", pick, ["rows", "panels", "chunks"])) != "chunks":
+        return [*batch, *rows, *panels] if order == "rows" else [*batch, *panels, *rows]
     depth = next((n for n in range(len(rows)) if row_bytes(rows[: n + 1]) <= budget), len(rows) - 1)
     size = even_size(rows[depth].extent, budget // row_bytes(rows[: depth + 1]), threads)
-    chunks, chunk = nest.split(rows[depth], size)
+    chunks, chunk = nest.split_by_choice(rows[depth], "chunk", size, sizes_around(rows[depth].extent, size))
     return [*batch, *rows[:depth], chunks, *panels, chunk, *rows[depth + 1 :]]
 
 
 def _finish(nest: Nest, outer: list[Var], inner: list[Var], threads: int) -> None:
     """Puts the loops in order, with the outermost one that divides well among the threads first."""
     outer = [var for var in outer if var.extent > 1]
-    if threads == 1 or not outer:
+    shareable = [var for var in outer if var not in nest.stage.reducing]
+    if threads == 1 or not shareable:
         nest.reorder([*outer, *inner])
         return
-    shared = next((var for var in outer if _balance(var.extent, threads) > 0.85), max(outer, key=lambda v: v.extent))
+    balanced = (var for var in shareable if _balance(var.extent, threads) > 0.85)
+    shared = nest.choose_loop("parallel", next(balanced, max(shareable, key=lambda var: var.extent)), shareable)
     rest = [var for var in outer if var is not shared]
     if shared.extent >= 4 * TASKS_PER_THREAD * threads:
-        shared, part = nest.split(shared, even_size(shared.extent, shared.extent, TASKS_PER_THREAD * threads))
+        size = even_size(shared.extent, shared.extent, TASKS_PER_THREAD * threads)
+        shared, part = nest.split_by_choice(shared, "task", size, sizes_around(shared.extent, size))
         rest.insert(0, part)
     nest.reorder([shared, *rest, *inner])
     nest.schedule.parallel(nest.handles[shared])
@@ -162,5 +194,6 @@ def _prefetch_weights(nest: Nest) -> None:
     for access in nest.operands:
         is_large = access.tensor.nbytes > core().level2_bytes // 4
         panels = [var for var in outer if access.stride(var)]
-        if access.tensor in nest.state.function.constants and is_large and panels and panels[-1] is not outer[-1]:
+        has_time = access.tensor in nest.state.function.constants and panels and panels[-1] is not outer[-1]
+        if has_time and nest.choose(f"prefetch {access.tensor.name}", is_large, [True, False]):
             nest.schedule.prefetch(nest.handles[panels[-1]], access.tensor.name)

@@ -6,10 +6,11 @@ import math
 
 from netbake.schedule.rules import winograd
 from netbake.schedule.rules.algorithm import Algorithm, Goal
-from netbake.schedule.rules.block import LEAST_PARALLEL_WORK, arrange_block, by_stride, even_size, work_of
+from netbake.schedule.rules.block import LEAST_PARALLEL_WORK, arrange_block, by_stride, work_of
+from netbake.schedule.rules.choices import choose, even_size
 from netbake.schedule.rules.nest import Nest
 from netbake.schedule.rules.rows import is_shared
-from netbake.schedule.rules.tile import choose_tile
+from netbake.schedule.rules.tile import best_tile
 from netbake.schedule.rules.traced import traced_schedule
 from netbake.schedule.schedule import Schedule
 from netbake.target import generic_func
@@ -31,9 +32,20 @@ def choose_algorithm(function: Function, goal: Goal) -> Algorithm:
 
 
 @generic_func
+def search_space(function: Function, goal: Goal) -> list[Algorithm]:
+    """The algorithms that a tuner tries. It varies the decisions of whatever sampling instructions their rules call."""
+    if any(block.is_traced for block in function.blocks):
+        return []
+    convolution = None if goal.is_size else winograd.match_convolution(function)
+    faster = [winograd.winograd(function, convolution, size) for size in winograd.SIZES] if convolution else []
+    return [Algorithm("direct", function, default_schedule), *faster]
+
+
+@generic_func
 def default_schedule(schedule: Schedule, goal: Goal) -> None:
-    for block in schedule.function.blocks:
-        if _is_better_inline(schedule.function, block):
+    function = schedule.function
+    for block in (block for block in function.blocks if _is_padding(function, block)):
+        if choose(schedule, f"{block.output.name}.inline", _is_better_inline(function, block), [True, False]):
             schedule.compute_inline(schedule.get_block(block.output.name))
     *names, last_name = [stage.name for stage in schedule.state.stages]
     last = Nest(schedule, last_name)
@@ -45,12 +57,16 @@ def default_schedule(schedule: Schedule, goal: Goal) -> None:
         arrange_block(Nest(schedule, name), goal)
 
 
+def _is_padding(function: Function, block: Block) -> bool:
+    is_read_once = sum(block.output in other.inputs for other in function.blocks) == 1
+    return block.padded_load is not None and is_read_once and block.output not in function.params and block.step is None
+
+
 def _is_better_inline(function: Function, block: Block) -> bool:
     """Padding that is inlined is never stored, and its taps are skipped. That needs vectors to lie along the border."""
     source = block.padded_load
     readers = [other for other in function.blocks if block.output in other.inputs]
-    if source is None or block.output in function.params or block.step is not None or len(readers) != 1:
-        return False
+    assert source is not None
     if source.tensor.ndim == block.output.ndim:
         growth = (padded - plain for padded, plain in zip(block.output.shape, source.tensor.shape, strict=True))
         if max(growth) > MOST_INLINED_PADDING:
@@ -58,7 +74,7 @@ def _is_better_inline(function: Function, block: Block) -> bool:
     trial = Schedule(function)
     nest = Nest(trial, readers[0].output.name)
     nest.untangle()
-    if (vector := choose_tile(nest).along) is None:
+    if (vector := best_tile(nest).along) is None:
         return True
     trial.compute_inline(trial.get_block(block.output.name))
     is_gathered = any(a.tensor is source.tensor and a.stride(vector) not in (0, 1) for a in nest.operands)
@@ -74,10 +90,12 @@ def _share_rows(last: Nest, names: list[str], goal: Goal) -> None:
     has_products = any(stage.block.product is not None for stage in stages)
     # A product needs many rows to pay for reading its other operand.
     budget = core().level2_bytes // 2 if has_products else core().level1_bytes // 4
+    others = [int(budget * scale) for scale in (0.5, 2, 0.25, 4, 0.0625, 16)]
+    budget = last.choose("bytes held", budget, [size for size in others if size < 2 * held])
     if held <= budget and threads == 1:
         return
     last.split_quotients()
-    blocks, vector = [stage.block for stage in stages], choose_tile(last).along
+    blocks, vector = [stage.block for stage in stages], best_tile(last).along
     shared = [var for var in last.output_loops if var is not vector and is_shared(blocks, last.stage.values, var)]
     # Loops that move every operand come first: no other iteration reads what they do.
     shared = sorted(by_stride(last.destination, shared), key=lambda v: not all(a.moves_with(v) for a in last.operands))

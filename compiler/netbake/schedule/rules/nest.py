@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from netbake.schedule import storage
 from netbake.schedule.instruction import BlockHandle, LoopHandle
+from netbake.schedule.rules.choices import Plain, choose, choose_labelled
 from netbake.schedule.schedule import Schedule
 from netbake.te import dtypes, index
 from netbake.te.expr import Expr, Load, Lookup, Op, Var
@@ -46,11 +47,12 @@ class Access:
 
 
 def _remembered(analysis: Callable[[Nest], T]) -> Callable[[Nest], T]:
-    """Keeps an answer until the schedule takes another step."""
+    """Keeps an answer until the schedule changes."""
 
     @functools.wraps(analysis)
     def recall(nest: Nest) -> T:
-        key = analysis, len(nest.schedule.trace.instructions)
+        changes = (step for step in reversed(nest.schedule.trace.instructions) if not step.kind.is_pure)
+        key = analysis, next(changes, None)
         if key not in nest.answers:
             nest.answers[key] = analysis(nest)
         answer: T = nest.answers[key]
@@ -134,6 +136,21 @@ class Nest:
         nodes = [node for expr in self.formulas for node in expr.walk() if node.dtype != dtypes.INDEX]
         varying = [dtypes.size_of(node.dtype) for node in nodes if node.variables and not isinstance(node, Load)]
         return max([*varying, dtypes.size_of(self.stage.block.output.dtype)])
+
+    def choose(self, name: str, pick: Plain, others: Iterable[Plain]) -> Plain:
+        return choose(self.schedule, f"{self.stage.name}.{name}", pick, others)
+
+    def choose_labelled(self, name: str, options: Mapping[str, T]) -> T:
+        return choose_labelled(self.schedule, f"{self.stage.name}.{name}", options)
+
+    def choose_loop(self, name: str, pick: Var, others: Iterable[Var]) -> Var:
+        return self.choose_labelled(name, {var.name: var for var in [pick, *others]})
+
+    def split_by_choice(self, var: Var, name: str, pick: int, others: Iterable[int]) -> tuple[Var, Var]:
+        factors = list(dict.fromkeys(min(factor, var.extent) for factor in [pick, *others]))
+        factor = self.schedule.sample_choice(f"{self.stage.name}.{name}", factors, decision=factors[0])
+        outer, inner = self._adopt(self.schedule.split(self.handles[var], [None, factor]))
+        return outer, inner
 
     def split_quotients(self) -> None:
         """Splits loops until they leave the quotients and remainders of their indices."""

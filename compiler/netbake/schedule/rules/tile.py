@@ -20,6 +20,8 @@ LATENCY = 4
 PACKING_REUSE = 6
 # Each row needs an address, and there are only so many integer registers.
 MOST_ROWS = 14
+# How many of the best tiles a tuner may try: in all, and for each pair of loops.
+TUNED_TILES, TUNED_TILES_OF_A_KIND = 24, 4
 
 _COSTLY = {"div": 6, "sqrt": 8, "exp": 14, "log": 28, "tanh": 20, "erf": 22}
 
@@ -32,6 +34,10 @@ class Tile:
     vectors: int = 1
     across: Var | None = None
     rows: int = 1
+
+    def __str__(self) -> str:
+        rows = f"{self.rows} rows of {self.across.name}, " if self.across is not None and self.rows > 1 else ""
+        return rows + ("scalar" if self.along is None else f"{self.vectors} vectors of {self.along.name}")
 
 
 def lanes_of(nest: Nest) -> int:
@@ -53,6 +59,12 @@ def pieces(extent: int, size: int) -> list[tuple[int, int]]:
     return [(extent // size, size), (int(extent % size > 0), extent % size)]
 
 
+def is_reused(nest: Nest, access: Access) -> bool:
+    """Whether a copy of an operand could ever pay."""
+    is_settled = access.tensor in nest.state.function.constants or access.tensor in nest.state.packed_for
+    return not is_settled and _reuse(nest, access) >= PACKING_REUSE
+
+
 def is_worth_packing(nest: Nest, access: Access, along: Var | None) -> bool:
     """Whether to give an operand the layout of the loops: for free, or to spare each use a gather."""
     if access.can_pack:
@@ -63,14 +75,29 @@ def is_worth_packing(nest: Nest, access: Access, along: Var | None) -> bool:
     if source is not None and (source.block.reduction is not None or source.block.step is not None):
         return False  # it would only have to scatter its own vectors
     is_one_axis = sum(along in at.variables for at in access.indices) == 1
-    return is_one_axis and access.tensor not in nest.state.packed_for and _reuse(nest, access) >= PACKING_REUSE
+    return is_one_axis and is_reused(nest, access)
+
+
+def best_tile(nest: Nest) -> Tile:
+    """The tile that gets through the block soonest: wide and tall enough to hide latency and to share loads."""
+    return _ranked(nest, None)[0]
 
 
 def choose_tile(nest: Nest, registers: int | None = None) -> Tile:
-    """The tile that gets through the block soonest: wide and tall enough to hide latency and to share loads."""
+    """The best tile. Its rivals are the next best, and the best on other loops, which the estimate may misjudge."""
+    tiles: dict[str, Tile] = {}
+    kinds: collections.Counter[tuple[Var | None, Var | None]] = collections.Counter()
+    for tile in _ranked(nest, registers):
+        is_wanted = len(tiles) < TUNED_TILES or kinds[tile.along, tile.across] < TUNED_TILES_OF_A_KIND
+        if is_wanted and tiles.setdefault(str(tile), tile) is tile:
+            kinds[tile.along, tile.across] += 1
+    return nest.choose_labelled("tile", tiles)
+
+
+def _ranked(nest: Nest, registers: int | None) -> list[Tile]:
     candidates = [*reversed(nest.loops if lanes_of(nest) > 1 else []), None]
     options = (option for along in candidates for option in _Estimate(nest, along).tiles(registers or core().registers))
-    return min(options, key=lambda option: round(option[0], 3))[1]
+    return [tile for _, tile in sorted(options, key=lambda option: round(option[0], 3))]
 
 
 def _reuse(nest: Nest, access: Access) -> float:

@@ -14,7 +14,8 @@ import numpy as np
 
 from netbake import te
 from netbake.schedule.rules.algorithm import Algorithm, Goal
-from netbake.schedule.rules.block import arrange_block, even_size
+from netbake.schedule.rules.block import arrange_block
+from netbake.schedule.rules.choices import even_size, sizes_around
 from netbake.schedule.rules.nest import Nest
 from netbake.schedule.rules.tile import PER_CYCLE, pieces, step_cycles
 from netbake.schedule.schedule import Schedule
@@ -28,6 +29,7 @@ from netbake.te.tensor import Block
 
 # Where the polynomials are evaluated, besides infinity, for each size of output tile.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
+SIZES = tuple(_POINTS)
 # What one core draws from memory in a cycle. Transformed weights are larger, and each is read once in a run.
 MEMORY_BYTES_PER_CYCLE = 4
 
@@ -88,7 +90,7 @@ def best_algorithm(function: Function) -> Algorithm | None:
     convolution = match_convolution(function)
     if convolution is None or min(convolution.channel.extent, convolution.depth.extent) < 2 * core().lanes(4):
         return None
-    size = min([1, *_POINTS], key=lambda size: _cycles(convolution, size))
+    size = min([1, *SIZES], key=lambda size: _cycles(convolution, size))
     return None if size == 1 else winograd(function, convolution, size)
 
 
@@ -189,8 +191,9 @@ def _schedule(schedule: Schedule, goal: Goal, convolution: Convolution, size: in
         else max(core().level2_bytes // 2 // tile_bytes, 24)
     )
     chunk = even_size(tiles, most, goal.threads if most < tiles else 1)
-    chunks, tile = last.split(last.fuse(grid), chunk)
-    panels, panel = last.split(loop[convolution.channel], _panel_vectors(schedule, convolution, chunk) * lanes)
+    chunks, tile = last.split_by_choice(last.fuse(grid), "chunk", chunk, sizes_around(tiles, chunk))
+    width, widths = _panel_vectors(schedule, convolution, tile.extent) * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]
+    panels, panel = last.split_by_choice(loop[convolution.channel], "panel", width, widths)
     vector, lane = last.split(panel, lanes)
     last.reorder([chunks, panels, tile, vector, y, x, loop[None], lane])
     last.unroll(x, loop[None])
