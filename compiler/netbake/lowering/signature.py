@@ -31,13 +31,10 @@ def schedule_to_module(
     schedule = source if isinstance(source, Schedule) else Schedule(source)
     function, buffers = schedule.function, _bound(schedule, {} if binds is None else binds)
     state = copy.copy(schedule.state)
-    state.function = dataclasses.replace(
-        function,
-        name=name or function.name,
-        params=function.params if args is None else _ordered(function, args, buffers),
-        views={**function.views, **{tensor: View.strided(b.shape, b.strides) for tensor, b in buffers.items()}},
-    )
-    return Module((dataclasses.replace(write_loops(state), buffers=buffers),))
+    state.views = state.views | {tensor: View.strided(b.shape, b.strides) for tensor, b in buffers.items()}
+    params = function.params if args is None else _ordered(function, args, buffers)
+    loops = dataclasses.replace(write_loops(state), name=name or function.name, params=params, buffers=buffers)
+    return Module((loops,))
 
 
 def _bound(schedule: Schedule, binds: Binds) -> dict[Tensor, Buffer]:
@@ -53,7 +50,7 @@ def _bound(schedule: Schedule, binds: Binds) -> dict[Tensor, Buffer]:
             raise NetbakeError(f'"{tensor.name}" is bound, but is not an argument of {function.name}')
         if (buffer.shape, buffer.dtype) != (tensor.shape, tensor.dtype):
             raise NetbakeError(f'the buffer "{buffer.name}" is {buffer.dtype}{list(buffer.shape)}, unlike {tensor!r}')
-        if tensor in function.views or tensor in schedule.state.packed_for or tensor in buffers:
+        if tensor in schedule.state.views or tensor in buffers:
             raise NetbakeError(f'"{tensor.name}" already has a layout')
         if buffer in buffers.values():
             raise NetbakeError(f'the buffer "{buffer.name}" is bound to two tensors')
