@@ -15,6 +15,7 @@ WORKLOADS = [
     workloads.convolution,
     workloads.softmax,
     workloads.recurrence,
+    workloads.tangle,
 ]
 PRIMITIVES = "split fuse reorder unroll vectorize parallel pack prefetch compute_inline compute_at"
 SAMPLERS = "sample_perfect_tile sample_categorical sample_compute_location"

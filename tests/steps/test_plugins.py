@@ -1,4 +1,6 @@
 import json
+import re
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -171,3 +173,49 @@ def test_plugins_are_a_list_of_files_that_exist(project):
         run("absent.py")
     with pytest.raises(NetbakeError, match="plugins must be a list"):
         netbake.compile("model.yaml", plugins="ops.py")
+
+
+def test_a_build_keeps_models_apart_in_one_worker_and_redoes_what_an_edit_changes(project):
+    project.write(
+        "model.yaml", SPEC.replace("[{", "[{name: r, op: relu, inputs: [x]}, {inputs: [x], ") + "outputs: [y, r]"
+    )
+    project.write("a.py", SCALE.format(factor=2) + NEGATE)
+    project.write("b.py", SCALE.format(factor=3))
+    project.write(
+        "main.c",
+        """
+        #include <stdio.h>
+        #include "a.netbake.h"
+        #include "b.netbake.h"
+        int main(void) {
+          static unsigned char arena[A_ARENA_BYTES + B_ARENA_BYTES];
+          netbake_context context = {.arena = arena, .arena_bytes = sizeof arena};
+          float x[15] = {1}, from_a[15], from_b[15], r[15];
+          a_run(&context, &(a_inputs){x}, &(a_outputs){from_a, r});
+          b_run(&context, &(b_inputs){x}, &(b_outputs){from_b, r});
+          printf("%g %g", from_a[0], from_b[0]);
+        }
+        """,
+    )
+    project.write(
+        "SConstruct",
+        """
+        import netbake
+        env = Environment(tools=["default", netbake.tool])
+        for name in "ab":
+            env.ModelLibrary(name=name, src="model.yaml", target="native", plugins=[f"{name}.py"])
+        env.ModelBinary(name="main", srcs=["main.c"], deps=[":a", ":b"])
+        """,
+    )
+
+    def build():
+        log = subprocess.check_output([sys.executable, "-m", "SCons", "-Q", "-j1"], text=True)
+        return re.findall(r"netbake codegen (\w+)_", log), subprocess.check_output(["./main"], text=True), log
+
+    assert build()[1] == "-2 3"
+    project.write("a.py", SCALE.format(factor=2) + NEGATE + "# only a comment")
+    assert build()[:2] == ([], "-2 3")
+    project.write("a.py", SCALE.format(factor=5) + NEGATE)
+    compiled, printed, log = build()
+    assert (compiled, printed) == (["a_scale"], "-5 3")
+    assert not re.search(r"netbake \w+ b", log)

@@ -9,7 +9,8 @@ MOST_COPIES = 64  # of a statement, by unrolling and by lanes: more would only t
 
 
 def schedule_at_random(schedule, rng):
-    """Readers go first, since compute_at needs their loops. A last round then makes calls in any order."""
+    """Readers go first, since compute_at needs their loops. Before and after that come calls in any order."""
+    _in_any_order(schedule, rng, rng.choice([0, 0, 4]))
     pending = [stage.name for stage in schedule.state.stages]
     while pending:
         block = schedule.get_block(pending.pop())
@@ -27,9 +28,14 @@ def schedule_at_random(schedule, rng):
             with contextlib.suppress(NetbakeError):
                 if rng.random() < 0.3 and (copy := schedule.pack(block, tensor.name)):
                     pending.append(schedule.stage(copy).name)
-    for _ in range(rng.choice([0, 0, 6])):
+    _in_any_order(schedule, rng, rng.choice([0, 0, 8]))
+
+
+def _in_any_order(schedule, rng, count):
+    for _ in range(count):
         block = schedule.get_block(rng.choice(schedule.state.stages).name)
-        _attempt(rng.choice([_split, _fuse, _reorder, _parallel, _unroll, _place, _inline]), schedule, block, rng)
+        moves = [_split, _fuse, _reorder, _parallel, _unroll, _vectorize, _prefetch, _place, _inline, _pack]
+        _attempt(rng.choice(moves), schedule, block, rng)
 
 
 def _attempt(call, *args):
@@ -42,6 +48,11 @@ def _attempt(call, *args):
 
 def _inline(schedule, block, rng):
     schedule.compute_inline(block)
+
+
+def _pack(schedule, block, rng):
+    if tensors := schedule.stage(block).block.inputs:
+        schedule.pack(block, rng.choice(tensors).name)
 
 
 def _place(schedule, block, rng):

@@ -113,6 +113,40 @@ def recurrence(rng):
     return Workload(_with_constants(function, rng.choice([[], ["W"]])), inputs, np.stack(states[1:]))
 
 
+def tangle(rng):
+    """Blocks that read each other backwards, in strides, in windows, through reshapes and at indices from data."""
+    x = te.placeholder([rng.choice([*SIZES[1:], 40]) for _ in range(2)], name="X")
+    pool = [x]
+    for number in range(rng.randint(2, 4)):
+        a, b = pool[-1], rng.choice(pool)
+        pool.append(te.compute(*_tangled_formula(rng, a, b), name=f"T{number}"))
+    function = _with_constants(te.create_function([x, pool[-1]]), rng.choice([[], ["X"]]))
+    return Workload(function, [values(*x.shape)], *te.evaluate(function, values(*x.shape)))
+
+
+def _tangled_formula(rng, a, b):
+    (m, n), (p, q) = a.shape, b.shape
+    k, window = te.reduce_axis(n), te.reduce_axis(min(n, 3), name="w")
+    other = lambda i, j: b[i % p, j % q]  # noqa: E731
+    return rng.choice(
+        [
+            ((n, m), lambda i, j: a[j, i] + other(i, j)),
+            ((m, n), lambda i, j: a[m - 1 - i, n - 1 - j] - a[i, j]),
+            ((n, m), lambda i, j: a[(i * m + j) // n, (i * m + j) % n]),
+            ((m, (n + 1) // 2), lambda i, j: a[i, 2 * j] * a[i, 0]),
+            ((m, 2 * n), lambda i, j: a[i, j // 2] + j.astype("float32")),
+            ((m, n + q), lambda i, j: te.where(j < n, a[i, j], b[i % p, j - n])),
+            ((m + 2, n), lambda i, j: te.where((i >= 1) & (i <= m), a[i - 1, j], 0)),
+            ((m, n), lambda i, j: a[te.minimum(i + 1, m - 1), te.maximum(j - 2, 0)]),
+            ((m, n), lambda i, j: a[i, te.clamp_index((j * 3 - i).astype("int32"), n)]),
+            ((m, n), lambda i, j: te.sum(te.where(k <= j, a[i, k], 0), axis=k) / n),
+            ((m, m), lambda i, j: te.sum(a[i, k] * a[j, k], axis=k) / n + other(i, j)),
+            ((m, n - window.extent + 1), lambda i, j: te.max(a[i, j + window], axis=window) - a[i, j]),
+            ((m, 1), lambda i, j: te.min(a[i, k] + other(k, i), axis=k)),
+        ]
+    )
+
+
 def values(*shape):
     return np.random.default_rng(shape).standard_normal(shape, "float32")
 
