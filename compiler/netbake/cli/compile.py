@@ -50,7 +50,7 @@ def compile(
             print(plain(job.message), flush=True)
 
     # On the same file system as the folder, so that renaming moves the files in.
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not nearest.is_dir():
         raise NetbakeError(f'"{nearest}" is not a folder')
     with tempfile.TemporaryDirectory(prefix=".netbake-", dir=nearest) as temporary:
@@ -78,10 +78,10 @@ def _check_places(places: Iterable[Path], read: Iterable[Path]) -> None:
 
 
 def _make_rules(target: Path, sources: Sequence[Path]) -> str:
-    """As `cc -MD -MP` writes them: an empty rule for each source but the spec lets a build go on once it is gone."""
+    """As `cc -MD -MP` writes them: an empty rule for each source lets a build go on once it is gone."""
     names = [*map(_escaped, sources)]
     listed = "".join(f" \\\n  {name}" for name in names)
-    return f"{_escaped(target)}:{listed}\n" + "".join(f"\n{name}:\n" for name in names[1:])
+    return f"{_escaped(target)}:{listed}\n" + "".join(f"\n{name}:\n" for name in names)
 
 
 def _escaped(path: Path) -> str:

@@ -1,0 +1,116 @@
+"""netbake init"""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import yaml
+
+from support import needs
+from support.onnx_graphs import make_model, noise, parse, run_onnxruntime
+from support.programs import STRICT_C
+
+
+def printed(out):
+    return {line.partition(":")[0]: line.partition(":")[2].split() for line in out.splitlines()}
+
+
+@pytest.fixture
+def build(shell):
+    """Builds the project in a folder, and gives what its program prints. main.c must draw no warning."""
+
+    def run(folder, name):
+        shell(f"cd '{folder}' && scons && cc {' '.join(STRICT_C)} -fsyntax-only -Inetbake.runtime/include main.c")
+        return printed(shell(f"'./{folder}/{name}_demo'"))
+
+    return run
+
+
+def test_a_published_model_with_unnamed_sizes_and_a_branch_builds_at_once(netbake, build):
+    path = needs.shared("models", "silero_vad", "model.onnx")
+    assert netbake("init", path).status == 0
+    inputs = yaml.safe_load(Path("model.yaml").read_text())["inputs"]
+    assert inputs["state"] == {"shape": [2, 1, 128]}
+    zeros = {name: np.zeros(inputs[name]["shape"], "float32") for name in ("input", "state")}
+    expected = run_onnxruntime(onnx.load(path), {**zeros, "sr": np.array(inputs["sr"]["value"])})
+    actual = build(".", "model")
+    for name, values in zip(actual, expected, strict=True):
+        np.testing.assert_allclose([*map(float, actual[name][:8])], values.ravel()[:8], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [("iris_mlp", "[1, 4]"), ("ppocr_cls", "[1, 3, 128, 128]"), ("mnist_cntk", "[1, 1, 28, 28]")]
+)
+def test_published_models_get_sizes(netbake, name, shape):
+    assert netbake("init", needs.shared("models", name, "model.onnx")).status == 0
+    assert f"_SIZE]; /* {shape} */" in Path("main.c").read_text()
+
+
+def test_awkward_names_and_types(project, netbake, build):
+    nodes = [
+        onnx.helper.make_node("Add", ["a: [b] #c", "one"], ['%s"*/']),
+        onnx.helper.make_node("Not", ["null"], ["int"]),
+        onnx.helper.make_node("Cast", ["int"], ["0"], to=onnx.TensorProto.FLOAT16),
+        onnx.helper.make_node("Cast", ["int"], ["INT"], to=onnx.TensorProto.UINT64),
+    ]
+    inputs = {"a: [b] #c": noise(1, 2), "null": np.zeros((1, 1), bool)}
+    model = make_model(nodes, inputs, {"one": np.float32(1.5)}, ['%s"*/', "int", "0", "INT"])
+    first, second = (info.type.tensor_type.shape.dim for info in model.graph.input)
+    first[0].dim_param, second[0].dim_param, second[1].dim_param = "?", "n, {batch}", "?"
+    project.write("my models/7 $é #'.ONNX", model.SerializeToString())
+    assert netbake("init", "my models/7 $é #'.ONNX", "-o", "my app", "--dims", "n, {batch}=2").status == 0
+    assert build("my app", "t_7______") == {
+        "_s___": ["1.5", "1.5"],
+        "t_int": [*["1"] * 8, "..."],
+        "t_0 (bits of float16)": [*["0x3c00"] * 8, "..."],
+        "INT": [*["1"] * 8, "..."],
+    }
+
+
+def test_a_spec_with_state_and_no_inputs(project, netbake, build):
+    layers = "layers: [{name: more, op: onnx.Exp}]"
+    project.write("#$.yaml", f"inputs: {{sum: {{shape: [n]}}}}\n{layers}\nstate: {{sum: more}}")
+    assert netbake("init", "#$.yaml", "--name", "counter", "--dims", "n=2").status == 0
+    assert build(".", "counter") == {"more": ["1", "1"]}
+
+
+@pytest.mark.parametrize(
+    ("graph", "expected"),
+    [
+        ("(float[?, ?, ?, ?] x) => (y) { y = Conv(x, w) }", [1, 3, 128, 128]),
+        ("(float[?, ?] x) => (y) { y = MatMul(x, wide) }", [1, 256]),
+        ("(float[?, ?, 80] x) => (y) { y = Relu(x) }", [1, 128, 80]),
+    ],
+)
+def test_sizes_are_tried_until_the_model_accepts_one(project, netbake, graph, expected):
+    project.write("net.onnx", parse(f"net {graph}", w=noise(2, 3, 3, 3), wide=noise(256, 2)).SerializeToString())
+    assert netbake("init", "net.onnx").err == f"netbake: warning: net.yaml: guessed x: {{shape: {expected}}}\n"
+    assert f"  x: {{shape: {expected}}}  # a guess" in Path("net.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (parse("net (float[?, ?] x) => (y) { y = MatMul(x, w) }", w=noise(7, 2)), "the guess x: {shape: [1, 128]}"),
+        (parse("net (float[2] x) => (y) { y = my.Foo(x) }"), "net.onnx: unsupported operators: my.Foo"),
+        (onnx.ModelProto(), "net.onnx: the file is empty"),
+    ],
+)
+def test_a_model_that_cannot_build_gets_no_files(project, netbake, content, message):
+    project.write("net.onnx", content.SerializeToString())
+    status, _, err = netbake("init", "net.onnx", "-o", "app")
+    assert status == 1
+    assert message in err
+    assert not Path("app").exists()
+
+
+@pytest.mark.parametrize("name", ["net.yaml", "SConstruct", "sconstruct.py", "main.c"])
+def test_nothing_is_overwritten(project, netbake, name):
+    project.write("net.onnx", parse("net (float[2] x) => (y) { y = Relu(x) }").SerializeToString())
+    project.write(name, "mine")
+    status, _, err = netbake("init", "net.onnx")
+    assert status == 1
+    assert name in err
+    assert {path.name for path in Path().iterdir()} == {"net.onnx", name}
+    assert Path(name).read_text() == "mine"
