@@ -62,6 +62,11 @@ def test_attention_is_one_kernel():
     assert len(kernels_of(text, {name: noise(2, 9, 8, seed=seed) for seed, name in enumerate("qkv")})) == 1
 
 
+@pytest.mark.parametrize("rows", [1, 5])
+def test_softmax_is_one_kernel(rows):
+    assert len(kernels_of(f"g (float[{rows},10] x) => (y) {{ y = Softmax(x) }}", {"x": noise(rows, 10)})) == 1
+
+
 def test_int8_weights_are_stored_as_int8():
     text = "g (float[3,64] x) => (y) { w = DequantizeLinear(q, scale)  y = MatMul(x, w) }"
     [kernel] = kernels_of(text, {"x": noise(3, 64)}, q=noise(64, 32, dtype="int8"), scale=noise(32))

@@ -124,7 +124,8 @@ def _joins(program: Program, block: Block, group: list[Block]) -> bool:
     if any(load.tensor in program.constants for load in weighted) or any(b.padded_load is not None for b in group):
         return False
     axes = {axis: axis for axis in group[-1].axes}
-    return any(axis.extent > 1 and is_shared(blocks, axes, axis) for axis in axes)
+    is_one_row = all(sum(extent > 1 for extent in b.output.shape) <= 1 for b in blocks)
+    return is_one_row or any(axis.extent > 1 and is_shared(blocks, axes, axis) for axis in axes)
 
 
 def _function(program: Program, blocks: Sequence[Block], name: str) -> tuple[Function, list[Tensor]]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 
 from netbake.lowering import ir
@@ -80,6 +82,8 @@ class _Writer:
         guards = [guard for guard in stage.guards if not guard.variables.isdisjoint(loops)]
         tile_guards = [guard for guard in guards if guard.variables.isdisjoint(stage.reducing)]
         term, conditions = _lift_guards(self.in_buffers(term), reduction.combiner, stage)
+        # A guard around the reduction may be all that keeps its reads in bounds.
+        conditions += arithmetic.conjuncts(substitute(_when_needed(stage.block.body, reduction), stage.values))
 
         def update(total: Load) -> Body:
             return (_assign(total, _combine(reduction.combiner, total, term)),)
@@ -181,6 +185,20 @@ def _across_lanes(combiner: str, partial: Expr, lane: Var) -> Expr:
         folded = [arithmetic.make(combiner, pair, partial.dtype) for pair in zip(values, values[half:], strict=False)]
         values = folded + values[len(folded) : half]
     return values[0]
+
+
+def _when_needed(body: Expr, part: Expr) -> Expr:
+    """The condition on counters under which computing `body` computes `part`."""
+    needed: dict[Expr, Expr] = {}
+    for node in body.walk():
+        match node:
+            case _ if node is part:
+                needed[node] = index.TRUE
+            case Op("guard", (condition, a, b)) if not condition.reads_data and needed[a] is not needed[b]:
+                needed[node] = condition & needed[a] | ~condition & needed[b]
+            case _:
+                needed[node] = functools.reduce(operator.or_, (needed[child] for child in node.children), index.FALSE)
+    return needed[body]
 
 
 def _lift_guards(term: Expr, combiner: str, stage: Stage) -> tuple[Expr, list[Expr]]:

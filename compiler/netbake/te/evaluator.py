@@ -102,7 +102,7 @@ class _Grid:
                     return self._reduce(expr).astype(dtypes.to_numpy(expr.dtype))
         raise AssertionError(expr)
 
-    def _load(self, load: Load) -> ArrayLike:
+    def _load(self, load: Load) -> Any:
         array = self.values[load.tensor]
         if not array.size:
             return 0

@@ -67,7 +67,7 @@ class Expressions:
             result = known
         else:
             result = self._compute(expr)
-            (self._data if expr.reads_data else self._positions)[expr] = result  # type: ignore[index]
+            (self._data if expr.reads_data else self._positions)[expr] = result
         return self._broadcast(result, lanes) if expr.lanes < lanes else result
 
     def pointer(self, tensor: Tensor, address: Expr) -> Value:

@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+
+import netbake
+from netbake import te
+
+
+@pytest.mark.parametrize("is_vectorized", [False, True])
+def test_a_guard_around_a_reduction_keeps_it_from_reading(is_vectorized):
+    x, k = te.placeholder((5, 3), name="x"), te.reduce_axis(3)
+    y = te.compute((9,), lambda i: te.where((i >= 2) & (i < 7), te.sum(x[i - 2, k], k), -1), name="y")
+    schedule = netbake.Schedule(te.create_function([x, y]))
+    if is_vectorized:
+        row, step = schedule.get_loops(schedule.get_block("y"))
+        outer, lane = schedule.split(row, [None, 4])
+        schedule.reorder(outer, step, lane)
+        schedule.vectorize(lane)
+    values, result = np.arange(15, dtype="float32").reshape(5, 3), np.empty(9, "float32")
+    with netbake.PassContext(check_bounds=True):
+        netbake.build(schedule)(values, result)
+    np.testing.assert_array_equal(result, np.pad(values.sum(1), 2, constant_values=-1))
