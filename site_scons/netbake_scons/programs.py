@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import SCons.Action
@@ -47,7 +47,7 @@ class Program(Rule):
         if "Program" not in builders:
             raise RuleError("the environment has no linker", hint='Make it with tools=["default", netbake.tool].')
         compiled = builders["StaticObject"].src_suffixes(self.env)
-        listed = [os.fspath(src) if isinstance(src, os.PathLike) else src for src in SCons.Util.flatten(srcs)]
+        listed = [os.fspath(src) if isinstance(src, PurePath) else src for src in SCons.Util.flatten(srcs)]
         for source in dict.fromkeys(self.env.arg2nodes(listed, self.env.fs.File)):
             if source.suffix in compiled:
                 self._objects.append(linking.compile_object(self.env, self._object_for(source), source))
