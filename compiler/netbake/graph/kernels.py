@@ -88,7 +88,7 @@ def cut_kernels(program: Program, graph: Graph) -> Kernels:
         )
         layers = tuple(dict.fromkeys(node.layer for node in nodes))
         function, params = _function(program, blocks, _label(nodes))
-        kernels.append(Kernel(function, tuple(argument(param, (("",) + layers)[-1]) for param in params), layers))
+        kernels.append(Kernel(function, tuple(argument(param, ("", *layers)[-1]) for param in params), layers))
     named = tuple(Tensor(name, tensor.shape, tensor.dtype) for tensor, (_, name) in buffers.items())
     return Kernels(named, len(graph.inputs), len(graph.outputs), len(graph.state), tuple(kernels))
 
