@@ -32,9 +32,8 @@ def main() -> int:
     print(f"{processor()}, one thread\n")
     print("| Schedule | Median, ms | GFLOP/s | Share of the default's speed |\n|---|---|---|---|")
     for name, time in seconds.items():
-        print(
-            f"| `{name}` | {time * 1e3:.1f} | {2 * page['size'] ** 3 / time / 1e9:.1f} | {seconds['default'] / time:.0%} |"
-        )
+        gigaflops = 2 * page["size"] ** 3 / time / 1e9
+        print(f"| `{name}` | {time * 1e3:.1f} | {gigaflops:.1f} | {seconds['default'] / time:.0%} |")
     return int(seconds["default"] / seconds["packed"] < LEAST_SHARE)
 
 
