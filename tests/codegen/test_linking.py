@@ -20,6 +20,7 @@ from support.programs import (
     link,
     run,
     run_program,
+    runtime_archive,
     symbols,
 )
 
@@ -128,6 +129,11 @@ def test_objects_need_only_documented_symbols_and_no_executable_stack(tmp_path, 
     notes = re.findall(r"\.note\.GNU-stack .*", run(machine.tool("readelf"), "-SW", model.archive))
     assert len(notes) == (0 if machine == CORTEX_M4 else len(model.objects))
     assert not any("X" in note for note in notes)
+
+
+def test_every_symbol_of_the_runtime_starts_with_netbake():
+    defined = [name for name, letter in symbols([runtime_archive()]).items() if letter in "BDRT"]
+    assert "netbake_run" in defined and all(name.startswith("netbake_") for name in defined)
 
 
 def test_a_plain_model_links_under_2_kb_of_runtime_on_cortex_m4(tmp_path):

@@ -15,17 +15,20 @@ SPECIAL = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 1e-45, 1e-39, 1.2
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.fixture(params=[1, 16], ids=["scalar", "vector"])
+@pytest.fixture(params=[("native", 1), ("native", 16), ("c", 3)], ids=["scalar", "vector", "c"])
 def run(request):
+    target, lanes = request.param
+
     def run(formulas, *arrays):
         inputs = [te.placeholder(array.shape, array.dtype.name) for array in arrays]
         outputs = [te.elementwise(formula, *inputs) for formula in formulas]
         schedule = Schedule(te.create_function([*inputs, *outputs]))
         for block in schedule.function.blocks:
             [loop] = schedule.get_loops(schedule.get_block(block.output.name))
-            schedule.vectorize(schedule.split(loop, factors=[None, request.param])[1])
+            schedule.vectorize(schedule.split(loop, factors=[None, lanes])[1])
         results = [np.empty(output.shape, dtypes.to_numpy(output.dtype)) for output in outputs]
-        netbake.build(schedule)(*arrays, *results)
+        with netbake.Target(target):
+            netbake.build(schedule)(*arrays, *results)
         return results
 
     return run

@@ -1,6 +1,8 @@
 """Small ONNX models, and the ways to run them: in netbake, and in ONNX Runtime for the expected values."""
 
 import json
+import os
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -87,6 +89,8 @@ def assert_same(actual, expected, rtol=1e-5, atol=1e-6):
 def assert_gives(model, inputs, expected, **tolerance):
     assert_same(run_evaluator(model, inputs), expected, **tolerance)
     assert_same(run_compiled(model, inputs), expected, **tolerance)
+    with mock.patch.dict(os.environ, CFLAGS="-std=c99 -pedantic -Wall -Wextra -Werror -O0"):
+        assert_same(run_compiled(model, inputs, target="c"), expected, **tolerance)
 
 
 def assert_matches_onnxruntime(model, inputs, **tolerance):

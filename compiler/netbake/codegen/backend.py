@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, Protocol, TypeAlias, cast
+from typing import BinaryIO, Literal, NamedTuple, Protocol, TypeAlias
 
 from netbake.graph.plan import Plan
 from netbake.lowering.ir import Module
@@ -56,7 +55,14 @@ class BackEnd(Protocol):
 
 
 def back_end(target: Target) -> BackEnd:
-    return cast(BackEnd, importlib.import_module(f"netbake.codegen.{target.kind}"))
+    """Only the one that is asked for is loaded."""
+    if target.kind == "c":
+        from netbake.codegen import c
+
+        return c
+    from netbake.codegen import llvm
+
+    return llvm
 
 
 def write_pieces(

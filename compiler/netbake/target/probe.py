@@ -73,7 +73,8 @@ def resolve_targets(target: Sequence[str] | None, cc: Sequence[str]) -> list[str
 
 def default_targets(compiler: Compiler) -> list[str]:
     macros = compiler.macros
-    architecture, _, system = compiler.machine.replace("-mingw32", "-windows-gnu").partition("-")
+    machine = compiler.machine.replace("-mingw32", "-windows-gnu").replace("-none-unknown-", "-none-")
+    architecture, _, system = machine.partition("-")
     if "__i386__" in macros or ("__x86_64__" in macros and "__ILP32__" not in macros):
         return _x86(compiler, system)
     if "__aarch64__" in macros and "__ILP32__" not in macros:
@@ -87,7 +88,7 @@ def default_targets(compiler: Compiler) -> list[str]:
     if "__s390x__" in macros and "_SOFT_FLOAT" not in macros:
         return [_llvm(f"s390x-{system}", f"arch{macros['__ARCH__']}" if "__ARCH__" in macros else "", [])]
     if "__wasm32__" in macros:
-        return [_llvm(compiler.machine, "", _present(_WASM_FEATURES, macros))]
+        return [_llvm(machine, "", _present(_WASM_FEATURES, macros))]
     return ["c"]  # LLVM has no back end, or we could not be sure of the calling convention
 
 
@@ -158,7 +159,7 @@ def _for_machine(cc: Sequence[str]) -> tuple[str, ...]:
     flags = [
         word
         for before, word in zip(cc[max(first_flag - 1, 0) :], cc[first_flag:], strict=False)
-        if word.startswith(("-m", "--target", "@", *_FLAGS_WITH_A_WORD)) or before in _FLAGS_WITH_A_WORD
+        if word.startswith(("-m", "-EB", "-EL", "--target", "@", *_FLAGS_WITH_A_WORD)) or before in _FLAGS_WITH_A_WORD
     ]
     return (*cc[:first_flag], *flags)
 

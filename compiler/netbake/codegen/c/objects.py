@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-import os
 import shlex
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
@@ -15,7 +14,7 @@ from netbake.codegen.c.text import FileText, string, type_of
 from netbake.errors import NetbakeError
 from netbake.runtime_files import runtime_folder
 from netbake.target import Target
-from netbake.target.probe import environment_cc
+from netbake.target.probe import environment_cc, probe
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
 
@@ -24,17 +23,22 @@ _EXACT = ("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno")
 _NUMBERS_IN_A_LINE = 16
 
 
+_probe = functools.cache(probe)
+
+
 def write_object(path: Path, source: Path, target: Target, cc: Command) -> None:
-    command, macros = _command(cc), _macros(_command(cc))
-    level = [] if any(word.startswith("-O") for word in command) else ["-O2"]
+    cc = _command(cc)
+    level = [] if any(word.startswith("-O") for word in cc) else ["-O2"]
     # Without an operating system there is no loader, but a linker that can drop the tables which nothing reads.
-    placing = "-fPIC" if "__unix__" in macros or "__APPLE__" in macros else "-fdata-sections"
-    include = f"-I{runtime_folder() / 'include'}"
-    _run([*command, *level, placing, *_EXACT, include, "-c", "-o", str(path), str(source)])
+    placing = "-fPIC" if _probe(cc).is_hosted else "-fdata-sections"
+    command = [*cc, *level, placing, *_EXACT, f"-I{runtime_folder() / 'include'}", "-c", "-o", str(path), str(source)]
+    ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if ended.returncode:
+        raise NetbakeError(f"the C compiler failed: {shlex.join(command)}", hint=ended.stderr)
 
 
 def byte_order(target: Target, cc: Command) -> ByteOrder:
-    return ">" if _macros(_command(cc)).get("__BYTE_ORDER__") == "__ORDER_BIG_ENDIAN__" else "<"
+    return ">" if _probe(_command(cc)).macros.get("__BYTE_ORDER__") == "__ORDER_BIG_ENDIAN__" else "<"
 
 
 def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Command) -> None:
@@ -78,20 +82,3 @@ def _write_bits(file: TextIO, member: str, tensor: Array) -> None:
 
 def _command(cc: Command) -> tuple[str, ...]:
     return tuple(cc or environment_cc())
-
-
-@functools.cache
-def _macros(command: tuple[str, ...]) -> dict[str, str]:
-    """What the compiler predefines."""
-    lines = (line.split(maxsplit=2) for line in _run([*command, "-w", "-dM", "-E", "-x", "c", os.devnull]).splitlines())
-    return {words[1]: words[-1] for words in lines if len(words) > 1}
-
-
-def _run(command: Sequence[str]) -> str:
-    try:
-        return subprocess.run(command, check=True, capture_output=True, text=True, errors="replace").stdout
-    except OSError as error:
-        hint = "Targets of the kind `c` need one: install it, or name it in CC."
-        raise NetbakeError(f'cannot run the C compiler "{command[0]}": {error.strerror}', hint=hint) from None
-    except subprocess.CalledProcessError as error:
-        raise NetbakeError(f"the C compiler failed: {shlex.join(command)}", hint=error.stderr) from None

@@ -19,6 +19,7 @@ from netbake.codegen.entry import (
 )
 from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted
 from netbake.codegen.profile import describe_profile, profile_symbol
+from netbake.errors import NetbakeError
 from netbake.graph.memory import Address
 from netbake.graph.plan import Plan
 from netbake.target import llvm
@@ -103,6 +104,8 @@ def _data(module: ModuleText, field: Field, place: str) -> Value:
         case bool():
             return Value("i8", str(int(field)))
         case int():
+            if field >> llvm.pointer_bits(module.target) - 1:
+                raise NetbakeError(f"the model needs {field:,} bytes in one piece, which the target cannot address")
             return module.size(field)
         case Code(value):
             return Value("i32", str(value))
