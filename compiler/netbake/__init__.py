@@ -11,6 +11,7 @@ from netbake.errors import NetbakeError, NetbakeWarning
 if TYPE_CHECKING:
     from netbake import ir, te
     from netbake.extend import (
+        Algorithm,
         Goal,
         Static,
         default_schedule,
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
         lowering_passes,
         operator,
         register_pass,
+        search_space,
     )
     from netbake.lowering import PassContext, schedule_to_module
     from netbake.lowering.lower import lower
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Algorithm",
     "Goal",
     "Instruction",
     "Model",
@@ -60,12 +63,14 @@ __all__ = [
     "register_pass",
     "remove_func",
     "schedule_to_module",
+    "search_space",
     "te",
     "tool",
 ]
 
 _MODULES = ("ir", "onnx_backend", "te")
 _HOMES = {
+    "Algorithm": "netbake.extend",
     "Goal": "netbake.extend",
     "Instruction": "netbake.schedule",
     "Model": "netbake.run.model",
@@ -91,6 +96,7 @@ _HOMES = {
     "register_pass": "netbake.extend",
     "remove_func": "netbake.target.funcs",
     "schedule_to_module": "netbake.lowering",
+    "search_space": "netbake.extend",
     "tool": "netbake_scons.rules",
 }
 

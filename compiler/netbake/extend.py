@@ -2,7 +2,17 @@
 
 from netbake.lowering import lowering_passes, register_pass
 from netbake.ops import Static, operator
-from netbake.schedule.rules import Goal, default_schedule
+from netbake.schedule.rules import Algorithm, Goal, default_schedule, search_space
 from netbake.target import get_generic_func
 
-__all__ = ["Goal", "Static", "default_schedule", "get_generic_func", "lowering_passes", "operator", "register_pass"]
+__all__ = [
+    "Algorithm",
+    "Goal",
+    "Static",
+    "default_schedule",
+    "get_generic_func",
+    "lowering_passes",
+    "operator",
+    "register_pass",
+    "search_space",
+]

@@ -17,6 +17,7 @@ from netbake_scons.labels import Rule
 from netbake_scons.memory import Json
 from netbake_scons.origin import Origin, private_folder
 from netbake_scons.steps import Site
+from netbake_scons.tuning import Tuning
 
 
 class LibraryNodes(SCons.Node.NodeList):  # type: ignore[misc]
@@ -56,6 +57,8 @@ class Library(Rule):
         self.result.archive.add_dependency([gate("the kernels", [self.result.archive], [self._plan], self._kernels)])
         self.publish(self.result, self.result)
         origin.clean_with([self.result.archive], origin.downloads())
+        if self.attributes.get("tuning") and not manual:
+            Tuning(site, self.label, one_file("src", src), self.attributes, files)
 
     def _kernels(self) -> list[Node]:
         """Declares the kernels' targets, and gives the archive its members."""

@@ -12,7 +12,7 @@ import SCons.Node
 import SCons.Node.Alias
 import SCons.Script
 
-from netbake_scons import labels, linking
+from netbake_scons import labels, linking, tuning
 from netbake_scons.compiler import forget_compilers
 from netbake_scons.errors import RuleError, blame, stopping
 from netbake_scons.internals import Env, Node, before_building, scan_whenever_present
@@ -32,7 +32,7 @@ def tool(env: Env) -> None:
     env.AddMethod(_method("UseModels", linking.use_models), "UseModels")
     if labels.look_up not in SCons.Node.arg2nodes_lookups:
         SCons.Node.arg2nodes_lookups.append(labels.look_up)
-        for alias in (Test.alias, Benchmark.alias, "netbake-tune"):
+        for alias in (Test.alias, Benchmark.alias, tuning.ALIAS):
             env.Alias(alias)
         env.AlwaysBuild(env.Alias("netbake-list", [], SCons.Action.Action(_list_rules, cmdstr=None)))
         scan_whenever_present(is_generated)

@@ -9,7 +9,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from netbake_scons.errors import RuleError
 from netbake_scons.memory import Json
@@ -31,9 +31,10 @@ class Workers:
     """Starts a worker when every other one is busy, so there are never more than jobs at once."""
 
     def __init__(self, python: str, import_path: Sequence[str], folder: str) -> None:
-        self._command, self._folder = [python, "-c", _PROGRAM, *import_path], folder
+        self._python, self._import_path, self._folder = python, import_path, folder
         self._idle: list[subprocess.Popen[bytes]] = []
         self._all: list[subprocess.Popen[bytes]] = []
+        self._has_started = False
         atexit.register(self.stop)
 
     def call(self, method: str, **arguments: Json) -> Json:
@@ -44,13 +45,20 @@ class Workers:
             worker.stdin.flush()
         line = worker.stdout.readline()
         if not line.endswith(b"\n"):
-            raise _death(worker.wait())
+            raise _death(worker.wait(), self._has_started)
+        self._has_started = True
         self._idle.append(worker)
         reply = json.loads(line)
         sys.stderr.write("".join(f"netbake: warning: {warning}\n" for warning in reply["warnings"]))
         if "error" in reply:
             raise RuleError(reply["error"], has_place=reply.get("has_place", False))
         return reply["answer"]
+
+    def run_command(self, arguments: Sequence[str], variables: Mapping[str, str]) -> int:
+        """The status of `netbake ARGUMENTS`, which shares the build's terminal."""
+        paths = filter(None, [*self._import_path, os.environ.get("PYTHONPATH")])
+        variables = {**variables, "PYTHONPATH": os.pathsep.join(paths)}
+        return self._start(["-P", "-m", "netbake", *arguments], variables, None).wait()
 
     def stop(self) -> None:
         """A worker ends when its input does."""
@@ -64,26 +72,30 @@ class Workers:
             while (worker := self._idle.pop()).poll() is not None:
                 pass
             return worker
-        # The standard library of a host's own Python would not fit another.
-        is_other = self._command[0] != sys.executable
-        variables = {name: value for name, value in os.environ.items() if not (is_other and name == "PYTHONHOME")}
-        try:
-            pipe = subprocess.PIPE
-            worker = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, cwd=self._folder, env=variables)
-        except OSError as error:
-            raise RuleError(f'cannot run "{self._command[0]}": {error.strerror}', hint=_INSTALL) from None
+        worker = self._start(["-c", _PROGRAM, *self._import_path], {}, subprocess.PIPE)
         self._all.append(worker)
         return worker
+
+    def _start(self, words: Sequence[str], added: Mapping[str, str], pipe: int | None) -> subprocess.Popen[bytes]:
+        # The standard library of a host's own Python would not fit another.
+        is_other = self._python != sys.executable
+        variables = {name: value for name, value in os.environ.items() if not (is_other and name == "PYTHONHOME")}
+        try:
+            command = [self._python, *words]
+            return subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=self._folder, env={**variables, **added})
+        except OSError as error:
+            raise RuleError(f'cannot run "{self._python}": {error.strerror}', hint=_INSTALL) from None
 
 
 _INSTALL = "NETBAKE_PYTHON, or else the Python that runs SCons, must be 3.11 or later and have netbake installed."
 
 
-def _death(status: int) -> RuleError:
+def _death(status: int, has_started: bool) -> RuleError:
     if status == -signal.SIGINT:
         return RuleError("interrupted", has_place=True)
     if status >= 0:
-        return RuleError(f"the compiler's worker process exited with status {status}", hint=_INSTALL)
+        cause = f"the compiler's worker process exited with status {status}"
+        return RuleError(cause, hint="" if has_started else _INSTALL)
     hint = "It may have run out of memory: try a lower -j." if -status == 9 else "Any lines above are its last words."
     return RuleError(
         f"the compiler's worker process crashed: {signal.strsignal(-status)} (signal {-status})", hint=hint

@@ -18,8 +18,9 @@ from netbake.cli.compile import compile
 from netbake.cli.init import init
 from netbake.cli.inspect import inspect
 from netbake.cli.terminal import reporting
+from netbake.cli.tune import tune
 
-COMMANDS = (init, inspect, compile, compare)
+COMMANDS = (init, inspect, compile, compare, tune)
 
 app = typer.Typer(
     add_completion=False,

@@ -84,9 +84,13 @@ def _check_categories(candidates: list[Any], probs: list[float] | None) -> None:
 
 
 def draw_choice(schedule: Schedule, name: str, candidates: list[Any]) -> Any:
-    """Earlier candidates are likelier."""
     _check_choice(name, candidates)
-    return schedule.random.choices(candidates, [1 / (rank + 4) for rank in range(len(candidates))])[0]
+    return schedule.random.choices(candidates, likelihoods(len(candidates)))[0]
+
+
+def likelihoods(count: int) -> list[float]:
+    """Earlier candidates are likelier, but none is out of reach."""
+    return [1 / (rank + 4) for rank in range(count)]
 
 
 def sample_choice(schedule: Schedule, name: str, candidates: list[Any], *, decision: Any) -> Any:

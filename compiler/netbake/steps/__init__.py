@@ -58,16 +58,20 @@ def schedule(
     section: str | None,
     max_arena_bytes: int | None,
     max_param_bytes: int | None,
+    tuning: str | None,
+    locate: Locate | None = None,
 ) -> None:
     from netbake.graph.kernels import Kernels
     from netbake.graph.params import Storage
+    from netbake.schedule.records import usable_records
     from netbake.schedule.rules import Goal
     from netbake.steps.budgets import check_budgets
     from netbake.steps.planning import make_plan
     from netbake.target import Target
 
     model, storage = Kernels.from_json(_read(kernels)), Storage(params, section)
-    made = make_plan(model, name, [*map(Target, target)], Goal(threads, optimize == "size"), storage)
+    records = usable_records(locate(tuning), tuning) if tuning and locate else {}
+    made = make_plan(model, name, [*map(Target, target)], Goal(threads, optimize == "size"), storage, records)
     check_budgets(model, made, max_arena_bytes, max_param_bytes)
     write_json(plan, made.to_json())
 
@@ -76,7 +80,7 @@ def lower(symbol: str, description: str, source: Path, dump: Path | None = None)
     """Lowers one of the plan's `kernels`. The description is all that it depends on."""
     from netbake.codegen.backend import back_end
     from netbake.lowering import PassContext, check_lowered, lower
-    from netbake.steps.planning import replay
+    from netbake.steps.scheduling import replay
 
     schedule, target = replay(symbol, description)
     with target, dumping(dump) as watch, PassContext.current().dumping_to(watch):

@@ -68,6 +68,7 @@ class Options:
     optimize: str = attribute("speed", _one_of("speed", "size"), "optimize", "schedule")
     params: str = attribute("linked", _one_of("linked", "external"), "schedule", "write_test", "write_benchmark")
     section: str | None = attribute(None, TEXT, "schedule")
+    tuning: str | None = attribute(None, FILE, "schedule", role="tuning")
     # No step takes these as a parameter: `run_job` loads them around it.
     plugins: Sequence[str] = attribute((), _list_of("a list of Python files", FILE), *_PLUGGED_IN, role="plugin")
     trace: Sequence[str] = attribute((), _list_of('a list of layer names, such as ["conv*"]', TEXT), "optimize")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from netbake.errors import NetbakeError, blame
 from netbake.graph.kernels import Kernel, Kernels, Slot
@@ -15,45 +14,44 @@ from netbake.graph.memory import Address, plan_memory
 from netbake.graph.params import ParamLayout, Storage
 from netbake.graph.plan import Plan, Variant, Work
 from netbake.graph.recipe import Recipe, hoist_constants, recipe_to_json
-from netbake.lowering.nest import write_loops
-from netbake.schedule import Schedule, Trace
-from netbake.schedule.rules import Algorithm, Goal, choose_algorithm
-from netbake.schedule.storage import view_of
+from netbake.schedule.records import Records
+from netbake.schedule.rules import Algorithm, Goal
+from netbake.steps.scheduling import Problem, Solution, solve
 from netbake.target import Target
 from netbake.target.target import X86_LEVELS
 from netbake.te import Function
 from netbake.te.expr import Op
-from netbake.te.serialize import function_from_json, function_to_json
+from netbake.te.serialize import function_to_json
 from netbake.te.view import View
 
 
-@dataclass(frozen=True)
-class _Scheduled:
-    """What all the layers with one function share."""
+class Scheduled(NamedTuple):
+    """What all the layers with one function share. There is a solution for each target."""
 
     algorithm: Algorithm
-    descriptions: tuple[str, ...]  # for each target
-    views: tuple[View, ...]  # for each parameter
-    scratch_bytes: int
+    solutions: tuple[Solution, ...]
 
 
-def make_plan(model: Kernels, name: str, targets: Sequence[Target], goal: Goal, storage: Storage) -> Plan:
-    targets = _by_preference(targets)
+def make_plan(
+    model: Kernels, name: str, targets: Sequence[Target], goal: Goal, storage: Storage, records: Records
+) -> Plan:
+    targets = by_preference(targets)
     params = ParamLayout(storage, targets[0])
     calls, work, descriptions = [], [], []
-    for kernel, scheduled in zip(model.kernels, _schedule_all(model.kernels, targets, goal), strict=True):
-        function, sources = hoist_constants(scheduled.algorithm.function, _recipes(kernel))
+    scheduled = schedule_kernels(model, targets, goal, records)
+    for kernel, (algorithm, solutions) in zip(model.kernels, scheduled, strict=True):
+        function, sources = hoist_constants(algorithm.function, _recipes(kernel))
         arguments: list[Slot | Address] = []
-        for tensor, source, view in zip(function.tensors, sources, scheduled.views, strict=True):
+        for tensor, source, view in zip(function.tensors, sources, solutions[0].views, strict=True):
             if isinstance(source, int):
                 slot = kernel.arguments[source]
                 assert isinstance(slot, Slot)
                 arguments.append(slot)
             else:
                 arguments.append(Address("params", 0, params.offset_of(tensor, source, view)))
-        calls.append((scheduled.scratch_bytes, arguments))
-        work.append(Work(kernel.layers, scheduled.algorithm.name, _flops(kernel.function)))
-        descriptions.append({_symbol(name, function.name, text): text for text in scheduled.descriptions})
+        calls.append((max(solution.scratch_bytes for solution in solutions), arguments))
+        work.append(Work(kernel.layers, algorithm.name, _flops(kernel.function)))
+        descriptions.append({_symbol(name, function.name, s.description): s.description for s in solutions})
 
     outputs_start = model.input_count + model.state_count
     return Plan(
@@ -70,14 +68,7 @@ def make_plan(model: Kernels, name: str, targets: Sequence[Target], goal: Goal, 
     )
 
 
-def replay(symbol: str, description: str) -> tuple[Schedule, Target]:
-    data = json.loads(description)
-    schedule = Schedule(dataclasses.replace(function_from_json(data["function"]), name=symbol))
-    Trace.from_json(data["trace"]).apply_to_schedule(schedule, strict=True)
-    return schedule, Target(data["target"])
-
-
-def _by_preference(targets: Sequence[Target]) -> list[Target]:
+def by_preference(targets: Sequence[Target]) -> list[Target]:
     if len(targets) == 1:
         return list(targets)
     levels = {t.cpu: t for t in targets if t.kind == "llvm" and t.cpu in X86_LEVELS and not t.features}
@@ -88,48 +79,41 @@ def _by_preference(targets: Sequence[Target]) -> list[Target]:
     return [levels[level] for level in reversed(X86_LEVELS) if level in levels]
 
 
-def _schedule_all(kernels: Sequence[Kernel], targets: Sequence[Target], goal: Goal) -> list[_Scheduled]:
+def schedule_kernels(model: Kernels, targets: Sequence[Target], goal: Goal, records: Records) -> list[Scheduled]:
     """A shared weight is stored once: the kernel with the most work packs it, and the others read it as it lies."""
-    done: dict[str, _Scheduled] = {}
+    done: dict[str, Scheduled] = {}
 
-    def schedule(kernel: Kernel, given: Mapping[int, View]) -> _Scheduled:
+    def schedule(kernel: Kernel, given: Mapping[int, View]) -> Scheduled:
         key = json.dumps([function_to_json(kernel.function), {n: view.digits for n, view in given.items()}])
         if key not in done:
             with blame(layer=kernel.layers[0] if kernel.layers else ""):
-                done[key] = _schedule(kernel, targets, goal, given)
+                done[key] = _schedule(kernel, targets, goal, given, records)
         return done[key]
 
     packings: dict[str, View] = {}
-    results: dict[Kernel, _Scheduled] = {}
-    for kernel in sorted(kernels, key=lambda kernel: -_flops(kernel.function)):
+    results: dict[Kernel, Scheduled] = {}
+    for kernel in sorted(model.kernels, key=lambda kernel: -_flops(kernel.function)):
         scheduled = schedule(kernel, {})
         _, sources = hoist_constants(scheduled.algorithm.function, _recipes(kernel))
         recipes = {n: json.dumps(recipe_to_json(r)) for n, r in enumerate(sources) if not isinstance(r, int)}
         given = {n: packings[recipe] for n, recipe in recipes.items() if recipe in packings}
-        if any(view != scheduled.views[n] for n, view in given.items()):
+        if any(view != scheduled.solutions[0].views[n] for n, view in given.items()):
             scheduled = schedule(kernel, given)
-        packings.update({recipe: scheduled.views[n] for n, recipe in recipes.items()})
+        packings.update({recipe: scheduled.solutions[0].views[n] for n, recipe in recipes.items()})
         results[kernel] = scheduled
-    return [results[kernel] for kernel in kernels]
+    return [results[kernel] for kernel in model.kernels]
 
 
-def _schedule(kernel: Kernel, targets: Sequence[Target], goal: Goal, given: Mapping[int, View]) -> _Scheduled:
+def _schedule(
+    kernel: Kernel, targets: Sequence[Target], goal: Goal, given: Mapping[int, View], records: Records
+) -> Scheduled:
     """The first target fixes the algorithm and the packing. The others choose only loops, and share its parameters."""
-    with targets[0]:
-        algorithm = choose_algorithm(kernel.function, goal)
-    function, _ = hoist_constants(algorithm.function, _recipes(kernel))
-    given_views = {function.tensors[position]: view for position, view in given.items()}
-    function = dataclasses.replace(function, views={**function.views, **given_views})
-    descriptions, scratch = [], 0
-    for target in targets:
-        with target:
-            algorithm.rule(schedule := Schedule(function), goal)
-        parts = {"function": function_to_json(function), "trace": schedule.trace.as_json(), "target": str(target)}
-        descriptions.append(json.dumps(parts))
-        scratch = max(scratch, write_loops(schedule.state).scratch.bytes_for(goal.threads))
-        views = {tensor: view_of(schedule.state, tensor) for tensor in function.tensors}
-        function = dataclasses.replace(function, views={**function.views, **{t: views[t] for t in function.constants}})
-    return _Scheduled(algorithm, tuple(descriptions), tuple(views.values()), scratch)
+    first = solve(Problem(kernel.function, targets[0], goal), records)
+    algorithm = first.algorithm
+    if given:
+        first = solve(first.loops_for(targets[0], {first.function.tensors[n]: v for n, v in given.items()}), records)
+    others = [solve(first.loops_for(target, first.packings), records) for target in targets[1:]]
+    return Scheduled(algorithm, (first, *others))
 
 
 def _recipes(kernel: Kernel) -> list[Recipe | None]:

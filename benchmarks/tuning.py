@@ -1,0 +1,179 @@
+"""Measures what `netbake tune` gains: python -m benchmarks.tuning [shapes] [naive] [models]"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import onnx
+import typer
+
+import netbake
+from benchmarks.suite import LARGE, SMALL, Subject, subject
+from benchmarks.timing import median_seconds, peak_flops, processor
+
+LEAST_SPEED_UP, LEAST_SHARE_OF_PEAK, LEAST_SHARE_OF_DEFAULT = 1.15, 0.85, 0.9
+NOISE = 0.02  # between two timings of one model
+NAIVE_PLUGIN = Path(__file__).with_name("naive_product.py")
+
+
+class Part(enum.StrEnum):
+    SHAPES = "shapes"
+    NAIVE = "naive"
+    MODELS = "models"
+
+
+class Layer(NamedTuple):
+    """One operator on an input and a constant."""
+
+    op: str
+    x: Sequence[int]
+    weight: Sequence[int]
+    attributes: Mapping[str, Any]
+
+    def write(self, path: Path) -> Subject:
+        weight = np.random.default_rng(0).standard_normal(self.weight, np.float32) / math.sqrt(self.weight[0])
+        graph = onnx.helper.make_graph(
+            [onnx.helper.make_node(self.op, ["x", "w"], ["y"], name="layer", **self.attributes)],
+            "layer",
+            [onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.x)],
+            [onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)],
+            [onnx.numpy_helper.from_array(weight, "w")],
+        )
+        onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 21)]), path)
+        return Subject(path.stem, path)
+
+
+def product(rows: int, depth: int, columns: int) -> Layer:
+    return Layer("MatMul", (rows, depth), (depth, columns), {})
+
+
+def convolution(size: int, depth: int, channels: int, kernel: int, stride: int = 1, groups: int = 1) -> Layer:
+    attributes = {"pads": [kernel // 2] * 4, "strides": [stride] * 2, "group": groups}
+    return Layer("Conv", (1, depth, size, size), (channels, depth // groups, kernel, kernel), attributes)
+
+
+SHAPES = {
+    "product 127 x 251 x 509": product(127, 251, 509),
+    "product 97 x 1009 x 101": product(97, 1009, 101),
+    "product 4099 x 67 x 19": product(4099, 67, 19),
+    "product 10007 x 13 x 5": product(10007, 13, 5),
+    "product 3 x 521 x 257": product(3, 521, 257),
+    "product 31 x 8191 x 37": product(31, 8191, 37),
+    "3x3, 3 to 17 channels, 113 x 113, stride 2": convolution(113, 3, 17, 3, stride=2),
+    "3x3, 5 to 7 channels, 61 x 61": convolution(61, 5, 7, 3),
+    "3x3, 23 to 29 channels, 37 x 37": convolution(37, 23, 29, 3),
+    "3x3, 67 to 131 channels, 13 x 13": convolution(13, 67, 131, 3),
+    "1x1, 101 to 43 channels, 29 x 29": convolution(29, 101, 43, 1),
+    "5x5 depthwise, 19 channels, 47 x 47": convolution(47, 19, 19, 5, groups=19),
+}
+
+
+def main(
+    parts: Annotated[list[Part] | None, typer.Argument(help="The default is all three.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="For each search, in place of 30, 60 and 60.")] = None,
+    only: Annotated[str, typer.Option(help="Just the shapes and models whose names hold this.")] = "",
+    keep: Annotated[Path | None, typer.Option(help="Keep the tuning files here, and go on from them.")] = None,
+) -> None:
+    peak, misses = peak_flops(), []
+    print(f"{processor()}, one thread; one core peaks at {peak / 1e9:.0f} GFLOP/s")
+    with tempfile.TemporaryDirectory() as temporary:
+        (folder := keep or Path(temporary)).mkdir(parents=True, exist_ok=True)
+        if not parts or Part.SHAPES in parts:
+            awkward_shapes(folder, seconds or 30, only, peak)
+        if not parts or Part.NAIVE in parts:
+            misses += from_naive(folder, seconds or 60)
+        if not parts or Part.MODELS in parts:
+            misses += whole_models(folder, seconds or 60, only)
+    if misses:
+        sys.exit("\n".join(misses))
+
+
+def awkward_shapes(folder: Path, seconds: float, only: str, peak: float) -> None:
+    """A shape that meets neither goal has its limit named in docs/tuning.md."""
+    heading("Shape", "Default, µs", "Tuned, µs", "Speed-up", "Tuned, of peak", "Meets a goal")
+    for number, (name, layer) in enumerate(SHAPES.items()):
+        if only in name:
+            model = layer.write(folder / f"shape{number}.onnx")
+            builds = {"default": {}, "tuned": {"tuning": tune(model, folder, seconds)}}
+            (default, tuned), flops = kernel_seconds(model, builds)
+            gain, share = default / tuned, flops / tuned / peak
+            verdict = "yes" if gain >= LEAST_SPEED_UP or share > LEAST_SHARE_OF_PEAK else "no"
+            row(name, f"{default * 1e6:.1f}", f"{tuned * 1e6:.1f}", f"{gain:.2f}", f"{share:.0%}", verdict)
+
+
+def from_naive(folder: Path, seconds: float) -> list[str]:
+    model, plugins = product(512, 512, 512).write(folder / "cube.onnx"), {"plugins": [NAIVE_PLUGIN]}
+    tuning = tune(model, folder, seconds, f"--plugins={NAIVE_PLUGIN}")
+    builds: dict[str, dict[str, Any]] = {"naive": plugins, "searched": {**plugins, "tuning": tuning}, "default": {}}
+    times, flops = kernel_seconds(model, builds)
+    heading("Schedule", "Median, ms", "GFLOP/s", "Of the default's speed")
+    for name, taken in zip(builds, times, strict=True):
+        row(name, f"{taken * 1e3:.2f}", f"{flops / taken / 1e9:.0f}", f"{times[2] / taken:.0%}")
+    return ["the search fell short of the default"] if times[2] / times[1] < LEAST_SHARE_OF_DEFAULT else []
+
+
+def whole_models(folder: Path, seconds: float, only: str) -> list[str]:
+    heading("Model", "Default, ms", "Tuned, ms", "Speed-up", "Records")
+    misses = []
+    for model in (subject(name) for name in LARGE + SMALL if only in name):
+        tuning = tune(model, folder, seconds)
+        default, tuned = (netbake.compile(model.path, dims=model.dims, tuning=file) for file in (None, tuning))
+        inputs = model.inputs(default.report["inputs"])
+        outputs = tuned.run(inputs)
+        for name, expected in default.run(inputs).items():
+            if not np.abs(outputs[name] - expected).max() <= 1e-4 * np.abs(expected).max():
+                misses.append(f"{model.name} gives another {name} when tuned")
+        runs = {"default": functools.partial(default.run, inputs), "tuned": functools.partial(tuned.run, inputs)}
+        before, after = median_seconds(runs, rounds=15).values()
+        records = tuning.read_text().count('"structure"')
+        row(model.name, f"{before * 1e3:.3g}", f"{after * 1e3:.3g}", f"{before / after:.2f}", records)
+        if records and after > before * (1 + NOISE):
+            misses.append(f"{model.name} is slower when tuned")
+    return misses
+
+
+def tune(model: Subject, folder: Path, seconds: float, *flags: str) -> Path:
+    file, dims = folder / f"{model.name}.tuning", [f"--dims={name}={size}" for name, size in model.dims.items()]
+    arguments = [str(model.path), f"--output={file}", f"--seconds={seconds}", "--target=native", *dims, *flags]
+    with file.with_suffix(".log").open("w") as log:
+        if subprocess.run([sys.executable, "-m", "netbake", "tune", *arguments], stdout=log, stderr=log).returncode:
+            sys.exit(file.with_suffix(".log").read_text())
+    return file
+
+
+def kernel_seconds(model: Subject, builds: Mapping[str, Mapping[str, Any]]) -> tuple[list[float], int]:
+    """Medians, taken in turns, and the FLOPs. The profile leaves out the time that Python takes to copy tensors."""
+    compiled = [netbake.compile(model.path, profile=True, **attributes) for attributes in builds.values()]
+    inputs, samples = model.inputs(compiled[0].report["inputs"]), [list[int]() for _ in compiled]
+    for _ in range(10):
+        for build, taken in zip(compiled, samples, strict=True):
+            end = time.perf_counter() + 0.03
+            while time.perf_counter() < end:
+                build.run(inputs)
+                taken.append(sum(timing.latest_ns for timing in build.profile.timings()))
+    return [statistics.median(taken) / 1e9 for taken in samples], compiled[0].report["flops"]
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,92 @@
+/* Runs two kernels on one block of memory. The command line is
+
+     time|check BLOCK_BYTES WEIGHTS_START  (WEIGHT_BYTES OFFSET...) for each kernel
+
+   `time` prints the least seconds of each. `check` reads the block, runs the challenger, and writes the block back.
+   CHAMPION and CHALLENGER are defined as lists such as "AT(0),AT(1)", with an entry for each pointer that it takes. */
+#include "common.h"
+
+#define SAMPLE_SECONDS 0.00005 /* so that reading the clock costs next to nothing */
+#define TURN_SECONDS 0.002
+#define TOTAL_SECONDS 0.03
+#define FEWEST_TURNS 3
+
+#define AT(n) void *
+int32_t tuning_champion(const netbake_frame *, CHAMPION), tuning_challenger(const netbake_frame *, CHALLENGER);
+#undef AT
+
+typedef struct contender {
+  size_t weight_bytes, *offsets;
+  unsigned long batch;
+  double least;
+} contender;
+
+static contender champion, challenger;
+static netbake_context context;
+static netbake_frame frame;
+static unsigned char *block;
+static size_t block_bytes, weights_start, shift;
+
+/* Each call finds its weights further on, so they come from as far away as they would in the model. */
+static void call(const contender *kernel) {
+  if (weights_start + shift + kernel->weight_bytes > block_bytes) shift = 0;
+#define AT(n) block + kernel->offsets[n] + (kernel->offsets[n] < weights_start ? 0 : shift)
+  require(kernel == &champion ? tuning_champion(&frame, CHAMPION) : tuning_challenger(&frame, CHALLENGER));
+#undef AT
+  shift += kernel->weight_bytes;
+}
+
+static void take_turn(contender *kernel) {
+  const double end = now() + TURN_SECONDS;
+  double finish;
+  do {
+    const double start = now();
+    for (unsigned long n = 0; n < kernel->batch; n++) call(kernel);
+    finish = now();
+    const double seconds = (finish - start) / (double)kernel->batch;
+    if (finish - start < SAMPLE_SECONDS)
+      kernel->batch *= 2;
+    else if (!kernel->least || seconds < kernel->least)
+      kernel->least = seconds;
+  } while (finish < end || !kernel->least);
+}
+
+static void time_both(void) {
+  const double end = now() + TOTAL_SECONDS;
+  for (int turn = 1; turn <= FEWEST_TURNS || now() < end; turn++) {
+    take_turn(&champion);
+    take_turn(&challenger);
+    if (challenger.least > champion.least * (turn == 1 ? 4 : 1.4)) break; /* it cannot win */
+  }
+  printf("seconds %.6e %.6e\n", champion.least, challenger.least);
+}
+
+static void run_once(void) {
+  if (fread(block, 1, block_bytes, stdin) != block_bytes) fail("the runner did not pass on the standard input");
+  call(&challenger);
+  fwrite(block, 1, block_bytes, stdout);
+}
+
+static size_t next_number(char ***words) { return (size_t)strtoull(*(*words)++, NULL, 10); }
+
+static void read_contender(contender *kernel, size_t count, char ***words) {
+  kernel->batch = 1, kernel->weight_bytes = next_number(words);
+  kernel->offsets = (size_t *)zeros(count * sizeof(size_t));
+  for (size_t n = 0; n < count; n++) kernel->offsets[n] = next_number(words);
+}
+
+int main(int argc, char **argv) {
+#define AT(n) 0
+  const size_t counts[] = {sizeof((char[]){CHAMPION}), sizeof((char[]){CHALLENGER})};
+  if ((size_t)argc != 6 + counts[0] + counts[1]) fail("the runner did not pass on the arguments");
+  char **words = argv + 2;
+  block_bytes = next_number(&words), weights_start = next_number(&words);
+  read_contender(&champion, counts[0], &words);
+  read_contender(&challenger, counts[1], &words);
+
+  block = zeros(block_bytes);
+  context.pool = open_pool(), frame.context = &context, frame.threads = THREADS;
+  netbake_swap_float_mode(NETBAKE_RUN_MODE);
+  strcmp(argv[1], "check") ? time_both() : run_once();
+  return 0;
+}

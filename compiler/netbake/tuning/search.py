@@ -1,0 +1,193 @@
+"""Decides what to measure next. Each kernel has a champion, which mutations of the best so far try to beat."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import json
+import random
+import statistics
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+from netbake.errors import NetbakeError
+from netbake.steps.scheduling import Solution
+from netbake.tuning import trials
+from netbake.tuning.bench import Bench
+from netbake.tuning.space import Candidate, Space
+from netbake.tuning.trials import Entrant, Question
+
+# A challenger must be this much faster, in the median of this many runs of a program.
+LEAST_GAIN, RUNS_TO_WIN = 1.01, 3
+# After this many tries in a row that give nothing new, a space counts as searched.
+MOST_DUPLICATES = 60
+PARENTS = 8
+# An algorithm that is within this factor of the champion may yet win, once it is tuned too.
+PROMISING = 1.3
+# Counted as spent on every kernel from the start, so that a short search does not begin with all the trivial ones.
+HEAD_START_SECONDS = 0.5
+MOST_TRIALS_AT_ONCE = 256
+
+
+class Task:
+    """The search for one kernel, which the model runs at each of `calls`. Costs are times, with 1 at the start."""
+
+    def __init__(self, start: Solution, chance: random.Random, *, is_frugal: bool) -> None:
+        problem = start.problem
+        self.start, self.key = start, problem.key
+        self.calls: list[int] = []
+        self.seconds = 0.0  # in one run of the model, at the start
+        self.spent, self.is_searched = HEAD_START_SECONDS, False
+        self.space, self._chance, self._is_frugal = Space(problem, chance), chance, is_frugal
+        self.champion: Candidate | None = None  # until the search first comes to this kernel
+        self.costs: dict[Candidate, float] = {}
+        self._openings: list[Candidate] = []
+        self._seen: set[object] = set()
+
+    @property
+    def seconds_now(self) -> float:
+        return self.seconds * (self.costs[self.champion] if self.champion else 1)
+
+    def propose(self) -> Candidate | None:
+        """A candidate that has not been tried. It raises whatever a rule does under unusual decisions."""
+        if self.champion is None:
+            self._open()
+        while self._openings:
+            if self._is_wanted(candidate := self._openings.pop(0)):
+                return candidate
+        parents = [candidate for candidate in sorted(self.costs, key=self.costs.__getitem__) if candidate.names]
+        for misses in range(MOST_DUPLICATES if parents else 0):
+            parent = self._parent(parents)
+            decisions = self.space.mutation(parent, self._chance.choice([1, 1, 1, 2, 2, 3]) + misses // 15)
+            algorithm = parent.solution.algorithm
+            if None in decisions.values() or self._is_new(algorithm.name + json.dumps(decisions, sort_keys=True)):
+                candidate = self.space.candidate(algorithm, decisions, seed=self._chance.getrandbits(32))
+                if self._is_wanted(candidate):
+                    return candidate
+        return None
+
+    def _open(self) -> None:
+        """The champion is what a build uses now. The first to meet it are each algorithm's own picks."""
+        start, space = self.start, self.space
+        again = space.candidate(start.algorithm, start.record.decisions if start.record else {})
+        self.champion = dataclasses.replace(again, solution=start)
+        self.costs[self.champion] = 1
+        self._seen.add(self.champion.identity)
+        self._openings = [space.candidate(algorithm, {}) for algorithm in space.algorithms]
+
+    def _parent(self, ranked: Sequence[Candidate]) -> Candidate:
+        luck = self._chance.random()
+        if luck < 0.5:
+            return self.champion if self.champion is not None and self.champion.names else ranked[0]
+        if luck < 0.8:
+            return self._chance.choice(ranked[:PARENTS])
+        leaders = {candidate.solution.algorithm.name: candidate for candidate in reversed(ranked)}
+        return self._chance.choice([c for c in leaders.values() if self.costs[c] <= PROMISING * self.costs[ranked[0]]])
+
+    def _is_wanted(self, candidate: Candidate) -> bool:
+        if not self._is_new(candidate.identity):
+            return False
+        if not self._is_frugal:
+            return True
+        new, old = Entrant.of(candidate.solution), Entrant.of(self.start)
+        return all(new.bytes_of(weights=kind) <= old.bytes_of(weights=kind) for kind in (False, True))
+
+    def _is_new(self, identity: object) -> bool:
+        is_new = identity not in self._seen
+        self._seen.add(identity)
+        return is_new
+
+
+class _Match(NamedTuple):
+    task: Task
+    champion: Candidate
+    challenger: Candidate
+    started: float
+
+
+class Search:
+    """`failures` counts the candidates that were lost, by cause."""
+
+    def __init__(self, tasks: Sequence[Task], bench: Bench, model_bytes: int, timeout: float) -> None:
+        self._tasks, self._bench, self._model_bytes, self._timeout = tasks, bench, model_bytes, timeout
+        self.measured, self.failures = 0, collections.Counter[str]()
+
+    @property
+    def is_finished(self) -> bool:
+        return all(task.is_searched for task in self._tasks)
+
+    @property
+    def speed_up(self) -> float:
+        """Of the whole model, going by its kernels alone."""
+        return sum(task.seconds for task in self._tasks) / sum(task.seconds_now for task in self._tasks)
+
+    def steps(self, seconds: float, stop: threading.Event) -> Iterator[None]:
+        """Yields a few times a second. Trials that are under way at the end are waited for."""
+        running: dict[Future[tuple[float, bool]], _Match] = {}
+        threads, end = ThreadPoolExecutor(MOST_TRIALS_AT_ONCE), time.monotonic() + seconds
+
+        def is_over() -> bool:
+            return self.is_finished or stop.is_set() or time.monotonic() >= end
+
+        try:
+            while running or not is_over():
+                if not is_over() and len(running) < self._bench.size:
+                    if match := self._next_match(running.values()):
+                        running[threads.submit(self._play, *self._sides(match))] = match
+                else:
+                    for future in wait(running, 0.2, FIRST_COMPLETED).done:
+                        self._settle(running.pop(future), future)
+                yield
+        finally:
+            threads.shutdown(wait=False)
+
+    def _next_match(self, running: Collection[_Match]) -> _Match | None:
+        """Time goes to the kernels in proportion to the time that the model spends in them."""
+        busy, started = collections.Counter(match.task for match in running), time.monotonic()
+        unsearched = [task for task in self._tasks if not task.is_searched]
+        task = max(unsearched, key=lambda task: task.seconds_now / task.spent / (1 + busy[task]))
+        try:
+            if (challenger := task.propose()) is not None:
+                assert task.champion is not None
+                return _Match(task, task.champion, challenger, started)
+            task.is_searched = True
+        except Exception as error:  # a plugin's rule may not expect every mixture of decisions
+            self._fail(error)
+            task.is_searched = task.champion is None
+        task.spent += time.monotonic() - started
+        return None
+
+    def _sides(self, match: _Match) -> tuple[Entrant, Entrant, Question]:
+        solution = match.challenger.solution
+        return Entrant.of(match.champion.solution), Entrant.of(solution), Question.of(solution)
+
+    def _play(self, champion: Entrant, challenger: Entrant, question: Question) -> tuple[float, bool]:
+        """The challenger's time over the champion's, and whether it has won."""
+        bench, timeout = self._bench, self._timeout
+        ratios = bench.call(trials.duel, champion, challenger, self._model_bytes, RUNS_TO_WIN, timeout=timeout)
+        ratio = statistics.median(ratios)
+        has_won = len(ratios) == RUNS_TO_WIN and ratio * LEAST_GAIN < 1
+        if has_won and not bench.call(trials.is_right, challenger, question, timeout=timeout):
+            raise NetbakeError("its results differ from the evaluator's")
+        return ratio, has_won
+
+    def _settle(self, match: _Match, future: Future[tuple[float, bool]]) -> None:
+        task = match.task
+        task.spent += time.monotonic() - match.started
+        try:
+            ratio, has_won = future.result()
+        except NetbakeError as error:
+            self._fail(error)
+            return
+        self.measured += 1
+        assert task.champion is not None
+        cost = task.costs[match.challenger] = task.costs[match.champion] * ratio
+        if has_won and cost < task.costs[task.champion]:  # another may have won meanwhile
+            task.champion, task.is_searched = match.challenger, False
+
+    def _fail(self, error: Exception) -> None:
+        cause = str(error) if isinstance(error, NetbakeError) else f"{type(error).__name__}: {error}"
+        self.failures[cause.partition("\n")[0]] += 1

@@ -1,0 +1,167 @@
+"""What a bench is asked to do. Each trial takes a workshop and plain data, so that any machine can run it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from netbake.codegen.backend import back_end
+from netbake.errors import NetbakeError
+from netbake.graph.recipe import run_recipe
+from netbake.steps.scheduling import Solution, at_run_time
+from netbake.target import Target
+from netbake.target.core import whole_lines
+from netbake.te import Tensor, dtypes, evaluate
+from netbake.te.dtypes import Array
+from netbake.te.serialize import function_from_json, function_to_json
+from netbake.te.view import View
+from netbake.tuning.workshop import Workshop
+
+TOLERANCE = 1e-4  # of the largest value, as in ModelTest
+# Enough weights to overflow a large level-3 cache, and to outlast the calls of one trial.
+MOST_COLD_BYTES, MOST_COLD_COPIES = 64 << 20, 512
+
+
+class Entrant(NamedTuple):
+    """A kernel to run. `sizes` has the bytes behind each pointer, scratch first, and whether it is a weight."""
+
+    description: str
+    sizes: tuple[tuple[int, bool], ...]
+
+    @staticmethod
+    def of(solution: Solution) -> Entrant:
+        function = solution.function
+        params = zip(function.tensors, solution.views, strict=True)
+        sizes = [(view.span * dtypes.size_of(tensor.dtype), tensor in function.constants) for tensor, view in params]
+        return Entrant(solution.description, ((solution.scratch_bytes, False), *sizes))
+
+    def bytes_of(self, *, weights: bool) -> int:
+        return sum(whole_lines(size) for size, is_weight in self.sizes if is_weight == weights)
+
+    def offsets(self, weights_start: int) -> list[int]:
+        """Scratch goes last, so that two entrants have their inputs in the same place."""
+        ends, offsets = {False: 0, True: weights_start}, []
+        for size, is_weight in [*self.sizes[1:], self.sizes[0]]:
+            offsets.append(ends[is_weight])
+            ends[is_weight] += whole_lines(size)
+        return [offsets[-1], *offsets[:-1]]
+
+
+class Question(NamedTuple):
+    """The kernel as the model states it, the same kernel by an entrant's algorithm, and the entrant's layouts."""
+
+    stated: str
+    rewritten: str
+    views: tuple[View, ...]
+
+    @staticmethod
+    def of(solution: Solution) -> Question:
+        stated, rewritten = map(function_to_json, (solution.problem.function, solution.algorithm.function))
+        return Question(json.dumps(stated), json.dumps(rewritten), solution.views)
+
+
+def duel(workshop: Workshop, champion: Entrant, challenger: Entrant, model_bytes: int, runs: int) -> list[float]:
+    """The challenger's time over the champion's, for each run of a program. Runs stop at the first clear loss.
+
+    Side by side, both meet the same machine in the same mood. `model_bytes` of other weights pass between two calls.
+    """
+    most = max(entrant.bytes_of(weights=True) for entrant in (champion, challenger))
+    weight_bytes = max(most, min(model_bytes, MOST_COLD_BYTES, MOST_COLD_COPIES * most))
+    ratios: list[float] = []
+    with _program(workshop, champion, challenger) as program:
+        while len(ratios) < runs and sum(ratios) <= len(ratios):
+            old, new = workshop.seconds(program, ["time", *_layout(champion, challenger, weight_bytes)])
+            ratios.append(new / old)
+    return ratios
+
+
+def is_right(workshop: Workshop, entrant: Entrant, question: Question) -> bool:
+    """Whether it agrees with the evaluator, on seeded inputs and weights."""
+    given, expected = _answered(question.stated)
+    function, sources = at_run_time(function_from_json(json.loads(question.rewritten)))
+    layout = _layout(entrant, entrant, entrant.bytes_of(weights=True))
+    order = back_end(target := Target(workshop.setup.target)).byte_order(target, workshop.setup.cc)
+    places = list(zip(function.tensors, sources, question.views, entrant.offsets(layout[1])[1:], strict=True))
+
+    def stored(block: Array, tensor: Tensor, view: View, offset: int) -> Array:
+        width = dtypes.size_of(tensor.dtype)
+        return block[offset : offset + view.span * width].view(f"{order}u{width}")
+
+    block = np.full(layout[0], 0xFF, np.uint8)  # NaN, so that reading what was never written shows
+    for tensor, source, view, offset in places:
+        if tensor.name not in expected:
+            values = given[tensor.name] if isinstance(source, int) else run_recipe(source, given.__getitem__)
+            stored(block, tensor, view, offset)[...] = view.store(values).view(f"u{values.itemsize}")
+    with _program(workshop, entrant, entrant) as program:
+        output = workshop.run(program, ["check", *layout], block.tobytes())
+    if len(output) != block.size:
+        raise NetbakeError("the runner did not pass on the program's output unchanged")
+    for tensor, _, view, offset in places:
+        if (wanted := expected.get(tensor.name)) is not None:
+            bits = stored(np.frombuffer(output, np.uint8), tensor, view, offset).astype(f"u{wanted.itemsize}")
+            is_used = view.store(np.ones(tensor.shape, bool))
+            if not _is_close(bits.view(wanted.dtype)[is_used], view.store(wanted)[is_used]):
+                return False
+    return True
+
+
+def race(workshop: Workshop, name: str, archives: Sequence[bytes], rounds: int) -> list[list[list[float]]]:
+    """Runs builds of a whole model in turns. The seconds are by round, build and call."""
+    macros, archive = {"MODEL": f"{name}_model", "PROFILE": f"{name}_profile"}, workshop.folder / "model.a"
+    with contextlib.ExitStack() as stack:
+        stack.callback(archive.unlink, missing_ok=True)
+        programs = []
+        for content in archives:
+            archive.write_bytes(content)
+            programs.append(stack.enter_context(workshop.program("model.c", macros, [archive])))
+        return [[workshop.seconds(program) for program in programs] for _ in range(rounds)]
+
+
+@contextlib.contextmanager
+def _program(workshop: Workshop, champion: Entrant, challenger: Entrant) -> Iterator[Path]:
+    roles = {"champion": champion, "challenger": challenger}
+    objects = [workshop.kernel(f"tuning_{role}", entrant.description) for role, entrant in roles.items()]
+    macros = {role.upper(): ",".join(f"AT({n})" for n in range(len(one.sizes))) for role, one in roles.items()}
+    with workshop.program("kernels.c", macros, objects) as program:
+        yield program
+
+
+def _layout(champion: Entrant, challenger: Entrant, weight_bytes: int) -> list[int]:
+    """The numbers on the command line of kernels.c."""
+    start = max(entrant.bytes_of(weights=False) for entrant in (champion, challenger))
+    each = ([entrant.bytes_of(weights=True), *entrant.offsets(start)] for entrant in (champion, challenger))
+    return [start + weight_bytes, start, *itertools.chain(*each)]
+
+
+@functools.lru_cache(maxsize=8)
+def _answered(stated: str) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Inputs and outputs, by name. Weights are about as small as trained ones, or a recurrence would be chaotic."""
+    function, random = function_from_json(json.loads(stated)), np.random.default_rng(0)
+    given = {}
+    for tensor in (tensor for tensor in function.tensors if tensor not in function.outputs):
+        if tensor.dtype in dtypes.FLOATS:
+            scale = max(tensor.size, 1) ** -0.25 if tensor in function.constants else 1
+            values = random.standard_normal(tensor.shape) * scale
+        else:
+            values = random.integers(0, 1, tensor.shape, endpoint=True)  # valid as indices and as masks
+        given[tensor.name] = np.asarray(values, dtypes.to_numpy(tensor.dtype))
+    results = evaluate(function, *given.values())
+    return given, {tensor.name: result for tensor, result in zip(function.outputs, results, strict=True)}
+
+
+def _is_close(actual: Array, expected: Array) -> bool:
+    if expected.dtype.name not in dtypes.FLOATS:
+        return np.array_equal(actual, expected)
+    share = max(TOLERANCE, 2 * float(ml_dtypes.finfo(expected.dtype).eps))
+    actual, expected = actual.astype(float), expected.astype(float)
+    largest = np.abs(expected[np.abs(expected) < math.inf]).max(initial=0)
+    return np.allclose(actual, expected, rtol=0, atol=share * largest, equal_nan=True)

@@ -1,0 +1,187 @@
+"""Tunes one model: finds its kernels, searches, and writes what holds up in the whole model."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import random
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from netbake.errors import NetbakeError
+from netbake.graph.kernels import Kernels
+from netbake.schedule.records import Key, Record, Records, read_records, spell_records
+from netbake.schedule.rules import Goal
+from netbake.steps.files import write_text
+from netbake.steps.jobs import files_of, import_job, model_jobs
+from netbake.steps.pipeline import Driver, Options, locate
+from netbake.steps.planning import by_preference, schedule_kernels
+from netbake.steps.plugins import plugged_in
+from netbake.steps.scheduling import solve
+from netbake.target import Target
+from netbake.target.probe import environment_cc, resolve_targets, split_command
+from netbake.te.dtypes import Array
+from netbake.tuning.bench import Bench, LocalBench, matches
+from netbake.tuning.cluster import Cluster, ClusterBench
+from netbake.tuning.search import Search, Task
+from netbake.tuning.trials import Entrant
+from netbake.tuning.whole import ROUNDS, WholeModel, is_clearly_faster
+from netbake.tuning.workshop import Setup
+
+
+@dataclass(frozen=True)
+class Means:
+    """How to measure. `timeout` is in seconds, for one candidate."""
+
+    runner: Sequence[str] = ()
+    scheduler: str | None = None
+    timeout: float = 30
+
+
+class Row(NamedTuple):
+    """A kernel's seconds in one run of the model, over all of its calls."""
+
+    layers: list[tuple[str, ...]]  # of each call
+    default: float
+    tuned: float
+    record: Record | None
+
+
+class Tuner:
+    """Run `search` for a while, then `keep` what it found, as often as you like."""
+
+    def __init__(self, file: Path, model: Kernels, tasks: list[Task], whole: WholeModel, search: Search) -> None:
+        self.search, self._file, self._model, self._tasks, self._whole = search, file, model, tasks, whole
+        self._kept = {task.key: task.start.record for task in tasks if task.start.record}
+        [seconds] = whole.race([self._kept], rounds=2)
+        for task in tasks:
+            task.seconds = float(_time_in(seconds, task).min())
+
+    def keep(self) -> list[Row]:
+        """Writes the champions that are clearly faster in the whole model, if the model is then faster too."""
+        kept = self._kept
+        if (found := self._with_champions(self._tasks)) != kept:
+            default, before, after = self._whole.race([{}, kept, found])
+            found = self._with_champions([t for t in self._tasks if _has_won(t, found, default, before, after)])
+        # The figures that chose the winners flatter them, so these are measured afresh.
+        default, before, after = self._whole.race([{}, kept, found], ROUNDS if kept or found else 2)
+        if np.median(before.sum(axis=1) - after.sum(axis=1)) <= 0:
+            found, after = kept, before
+        rows = []
+        for task in self._tasks:
+            old, new = (float(np.median(_time_in(seconds, task))) for seconds in (default, after))
+            if task.key in found and found[task.key] != kept.get(task.key):
+                found[task.key] = dataclasses.replace(found[task.key], speed_up=old / new)
+            rows.append(Row([self._model.kernels[call].layers for call in task.calls], old, new, found.get(task.key)))
+        self._kept = found
+        self._write()
+        return rows
+
+    def _with_champions(self, tasks: Sequence[Task]) -> dict[Key, Record]:
+        records = dict(self._kept)
+        for task in tasks:
+            if task.champion is not None and task.champion.solution is not task.start:
+                default = solve(task.start.problem, {})
+                records[task.key] = task.champion.as_record()
+                if task.champion.identity == (default.algorithm.name, default.trace):
+                    del records[task.key]  # the default has caught up with an old record
+        return records
+
+    def _write(self) -> None:
+        """Other models and targets may share the file, and may have changed it meanwhile."""
+        ours = {task.key for task in self._tasks}
+        others = [record for key, record in _records_in(self._file).items() if key not in ours]
+        write_text(self._file.resolve(), spell_records([*others, *self._kept.values()]))
+
+
+@contextlib.contextmanager
+def open_tuner(
+    src: str, options: Options, file: Path, means: Means, *, imported: Path | None = None, seed: int | None = None
+) -> Iterator[Tuner]:
+    """`imported` is a folder in which a build has already run the steps up to `optimize`."""
+    records, cc, files = _records_in(file), environment_cc(), files_of(options.name)
+    _check_writable(file)
+    targets = by_preference([*map(Target, resolve_targets(options.target, cc))])
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(plugged_in(options.plugins, locate))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netbake-")))
+        level, bench = _open_bench(targets, options, cc, means, stack)
+        options = dataclasses.replace(options, target=[*map(str, targets)], plugins=())  # they are loaded already
+        driver = Driver(cc)
+        if imported is None:
+            driver.run([import_job(src, options), model_jobs(options)[0]], folder)
+        else:
+            (folder / files.folder).mkdir()
+            for name in (files.kernels, files.weights):
+                (folder / name).symlink_to((imported / name).absolute())
+        model = Kernels.from_json(json.loads((folder / files.kernels).read_bytes()))
+        tasks, fixed = _tasks_of(model, targets[: level + 1], options, records, random.Random(seed))
+        whole = WholeModel(options, folder, driver, fixed, bench, means.timeout)
+        model_bytes = sum(Entrant.of(task.start).bytes_of(weights=True) * len(task.calls) for task in tasks)
+        yield Tuner(file, model, tasks, whole, Search(tasks, bench, model_bytes, means.timeout))
+
+
+def _open_bench(
+    targets: Sequence[Target], options: Options, cc: Sequence[str], means: Means, stack: contextlib.ExitStack
+) -> tuple[int, Bench]:
+    """For the first of the targets that can be measured, with its position among them."""
+    cluster = stack.enter_context(contextlib.closing(Cluster(means.scheduler))) if means.scheduler else None
+    hosts = cluster.hosts() if cluster else {"This machine": Target("native")}
+    cpus = [host for host in hosts.values() if isinstance(host, Target)]
+    levels = [n for n, target in enumerate(targets) for cpu in cpus if means.runner or matches(target, cpu)]
+    if not levels:
+        found = [f"{name} has {host.cpu if isinstance(host, Target) else host}." for name, host in hosts.items()]
+        advice = "Tune where the model will run, or reach that machine with --runner or --scheduler."
+        whose, named = "no worker has a" if cluster else "there is no", str(targets[0]).partition(" -mattr=")[0]
+        raise NetbakeError(f'{whose} CPU that matches the target "{named}"', hint="\n".join([*found[:8], advice]))
+    plugins = {str(Path(name).absolute()): Path(name).read_bytes() for name in options.plugins}
+    link_flags = split_command(os.environ.get("LDFLAGS", ""))
+    setup = Setup(str(targets[levels[0]]), options.threads, cc, link_flags, means.runner, plugins)
+    bench: Bench = ClusterBench(cluster, setup) if cluster else LocalBench(setup)
+    return levels[0], stack.enter_context(contextlib.closing(bench))
+
+
+def _tasks_of(
+    model: Kernels, targets: Sequence[Target], options: Options, records: Records, chance: random.Random
+) -> tuple[list[Task], Records]:
+    """A task for each distinct kernel on the last target, and the records for the others, which fix its packing."""
+    is_size = options.optimize == "size"
+    is_frugal = is_size or options.max_arena_bytes is not None or options.max_param_bytes is not None
+    tasks: dict[Key, Task] = {}
+    fixed: dict[Key, Record] = {}
+    for call, (_, solutions) in enumerate(schedule_kernels(model, targets, Goal(options.threads, is_size), records)):
+        *earlier, last = solutions
+        fixed |= {solution.record.key: solution.record for solution in earlier if solution.record}
+        if (key := last.problem.key) not in tasks:
+            tasks[key] = Task(last, chance, is_frugal=is_frugal)
+        tasks[key].calls.append(call)
+    return list(tasks.values()), fixed
+
+
+def _has_won(task: Task, found: Records, default: Array, before: Array, after: Array) -> bool:
+    rivals = (default, before) if task.key in found else (before,)
+    return all(is_clearly_faster(_time_in(after, task), _time_in(rival, task)) for rival in rivals)
+
+
+def _time_in(seconds: Array, task: Task) -> Array:
+    """For each round. A call that is too short for the clock counts as a nanosecond."""
+    total: Array = np.maximum(seconds[:, task.calls], 1e-9).sum(axis=1)
+    return total
+
+
+def _records_in(file: Path) -> dict[Key, Record]:
+    return read_records(file, file.as_posix()) if file.exists() else {}
+
+
+def _check_writable(file: Path) -> None:
+    """Before the search, and not after it."""
+    folder = next(path for path in file.resolve().parents if path.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise NetbakeError(f'cannot write the tuning file, since "{folder}" is not a writable folder')
