@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import SCons.Environment
 import SCons.Errors
 import SCons.Node
+import SCons.Node.FS
 import SCons.Node.Python
 import SCons.Script.Main
 import SCons.Tool
@@ -123,6 +125,20 @@ def verify(targets: Iterable[Node]) -> None:
     own_content.Decider(_is_damaged)
     for target in targets:
         target.add_dependency([own_content])
+        target.attributes.netbake_verified = True
+    _remember_hashes()
+
+
+@functools.cache
+def _remember_hashes() -> None:
+    """SCons hashes what it has just built. Remembering that hash saves reading the file again to verify it."""
+    usual = SCons.Node.FS.File.get_content_hash
+
+    def get_content_hash(file: Node) -> str:
+        is_ours = hasattr(file.attributes, "netbake_verified") and file.rexists()
+        return memory.content_hash(file.rfile().get_abspath()) if is_ours else str(usual(file))
+
+    SCons.Node.FS.File.get_content_hash = get_content_hash
 
 
 def signature(file: Node) -> str:

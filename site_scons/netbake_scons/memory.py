@@ -20,8 +20,10 @@ from SCons.Node.FS import get_default_fs
 
 Json: TypeAlias = Any
 
-_VERSION = 1
+_VERSION = 2
 _SECOND = 10**9
+_TICK = _SECOND // 20
+_HASHED_IN_A_TICK = 25 * 10**6  # bytes
 
 
 def stamp(path: str) -> list[int] | None:
@@ -31,7 +33,7 @@ def stamp(path: str) -> list[int] | None:
     except OSError:
         return []
     # The file system's clock ticks slowly, so a file that has just changed could change again unseen.
-    tick = _SECOND // 20 if status.st_ctime_ns % _SECOND else 2 * _SECOND
+    tick = _TICK if status.st_ctime_ns % _SECOND else 2 * _SECOND
     if time.time_ns() - max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0) < tick:
         return None
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
@@ -39,7 +41,9 @@ def stamp(path: str) -> list[int] | None:
 
 def content_hash(path: str) -> str:
     """The signature that SCons would give the file."""
-    seen = stamp(path)
+    if (seen := stamp(path)) is None and Path(path).stat().st_size > _HASHED_IN_A_TICK:
+        time.sleep(_TICK / _SECOND)  # so that the hash can be remembered
+        seen = stamp(path)
     witness = None if seen is None else [*seen, SCons.Util.get_hash_format()]
     return str(recall(f"hash {path}", witness, lambda: SCons.Util.hash_file_signature(path, chunksize=1 << 20)))
 

@@ -17,6 +17,7 @@ from netbake.cli.flags import attribute_flags, options_for
 from netbake.cli.terminal import plain
 from netbake.codegen.names import C_TYPES, c_names
 from netbake.errors import NetbakeError, NetbakeWarning, blame
+from netbake.frontend.files import is_spec
 
 if TYPE_CHECKING:
     from netbake.graph.ir import Graph
@@ -81,7 +82,7 @@ def init(
     name, dims, files = options.name, options.dims, {}
     src = Path(os.path.relpath(model.parent.resolve() / model.name, folder.resolve())).as_posix()
     with blame(place=str(model)):
-        needs_spec = not frontend.is_spec(src)
+        needs_spec = not is_spec(src)
     _refuse_to_overwrite(folder, [*[f"{name}.yaml"] * needs_spec, "SConstruct", "main.c"])
     if needs_spec:
         text, guesses, graph = draft_spec(model, src, dims)

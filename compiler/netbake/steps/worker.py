@@ -49,7 +49,7 @@ def identify() -> Json:
         record = library.read_text("RECORD") or ""
         listed = (line.partition(",")[0] for line in record.splitlines() if ".dist-info/METADATA," in line)
         watched.append(Path(str(library.locate_file(next(listed, "")))))
-    return {"fingerprint": _digest(parts), "files": [*map(str, watched)]}
+    return {"version": netbake.__version__, "fingerprint": _digest(parts), "files": [*map(str, watched)]}
 
 
 def describe(attributes: Mapping[str, Json], src: str) -> Json:
@@ -118,6 +118,8 @@ _METHODS = (identify, describe, kernel_jobs, test_job, benchmark_job, runtime_jo
 
 
 def main() -> None:
+    # The build decides how many cores to use, and idle BLAS threads spin on the ones that other jobs need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Whatever a plugin or a library prints must stay out of the replies, and it must read no request.
     requests, replies = os.fdopen(os.dup(0), encoding="ascii"), os.fdopen(os.dup(1), "w", encoding="ascii")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -34,10 +34,10 @@ def checked(dtype: str) -> str:
 
 
 def to_numpy(dtype: str) -> np.dtype[Any]:
-    if dtype == "bfloat16":
+    if dtype == "bfloat16" and dtype not in _NUMPY:
         import ml_dtypes  # most of a second for each process, and few models need it
 
-        return np.dtype(ml_dtypes.bfloat16)
+        _NUMPY[dtype] = np.dtype(ml_dtypes.bfloat16)
     return _NUMPY[dtype]
 
 

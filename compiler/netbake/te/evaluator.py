@@ -99,7 +99,7 @@ class _Grid:
                 return self._load(expr)
             case Reduce():
                 with np.errstate(all="ignore"):
-                    return self._reduce(expr).astype(dtypes.to_numpy(expr.dtype))
+                    return self._reduce(expr).astype(dtypes.to_numpy(expr.dtype), copy=False)
         raise AssertionError(expr)
 
     def _load(self, load: Load) -> Any:
@@ -127,7 +127,8 @@ class _Grid:
                 left, right = inner.value(a), inner.value(b)
                 shape = np.broadcast_shapes(left.shape, right.shape)[:kept]
                 labels = [[axis for axis in range(rank) if factor.shape[axis] != 1] for factor in (left, right)]
-                operands = (left.squeeze().astype(precise), labels[0], right.squeeze().astype(precise), labels[1])
+                left, right = (factor.squeeze().astype(precise, copy=False) for factor in (left, right))
+                operands = (left, labels[0], right, labels[1])
                 result = np.einsum(*operands, [axis for axis in range(kept) if shape[axis] != 1], optimize=True)
                 return np.reshape(result, shape)
         terms = inner.value(reduction.value)

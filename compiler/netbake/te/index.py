@@ -5,6 +5,7 @@ Quotients round down. The numerator of a "floordiv" or "mod" node is never negat
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Iterable, Sequence
 
@@ -19,6 +20,7 @@ ZERO: Expr = Const(0, INDEX)
 _UNBOUNDED = (-(2**62), 2**62)
 
 
+@functools.lru_cache(maxsize=4096)
 def constant(value: int) -> Expr:
     return Const(int(value), INDEX)
 
@@ -41,10 +43,15 @@ def combine(terms: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     """`sum(index * factor) + offset`."""
     total: Terms = {}
     for index, factor in terms:
-        inner, shift = parts(index)
-        offset += shift * factor
-        for term, inner_factor in inner.items():
-            total[term] = total.get(term, 0) + inner_factor * factor
+        # Not through `parts`: lowering spends more time in this loop than in any other.
+        if type(index) is Affine:
+            offset += index.offset * factor
+            for term, inner_factor in index.terms:
+                total[term] = total.get(term, 0) + inner_factor * factor
+        elif type(index) is Const:
+            offset += index.value * factor
+        else:
+            total[index] = total.get(index, 0) + factor
     kept = []
     for term, factor in total.items():
         low, high = term.bounds
