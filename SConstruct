@@ -13,8 +13,8 @@ env.Append(CCFLAGS=["-O2", "-Wall", "-Wextra"])
 cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 SetOption("num_jobs", cores)
 
-for script in Glob("models/*/SConscript"):
-    SConscript(script, exports="env", variant_dir=f"build/{script.dir.path}", duplicate=False)
+VariantDir("build", ".", duplicate=False)
+SConscript([f"build/{script}" for script in Glob("models/*/SConscript", strings=True)], exports="env")
 Default("build")
 
 

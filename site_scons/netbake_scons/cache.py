@@ -12,7 +12,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import SCons.Action
 import SCons.CacheDir
@@ -43,9 +43,18 @@ def cache(
         if not isinstance(directory, str | os.PathLike | SCons.Node.FS.Base):
             raise RuleError(f"the cache's directory must be a path, not {directory!r}")
         remote = Server(url, os.environ.get("NETBAKE_CACHE_TOKEN", ""), timeout, read_only, _warn) if url else None
-    path = os.fspath(directory) if isinstance(directory, str | os.PathLike) else directory.get_abspath()
-    folder = env.Dir(os.path.expanduser(path)).srcnode()  # noqa: PTH111
-    env.CacheDir(folder.get_abspath().replace("$", "$$"), type("Cache", (CheckedCache,), {"server": remote}))
+    path = str(_folder(env, directory)).replace("$", "$$")
+    env.CacheDir(path, type("Cache", (CheckedCache,), {"server": remote}))
+
+
+def _folder(env: Env, directory: Any) -> Path:
+    """A relative path starts at the build file's source directory, so that all variants share the folder."""
+    if isinstance(directory, SCons.Node.FS.Base):
+        return Path(directory.get_abspath())
+    path = env.subst(os.fspath(directory))
+    if path.startswith("#"):
+        return Path(env.fs.Top.get_abspath(), path[1:].lstrip("/\\"))
+    return Path(env.fs.getcwd().srcnode().get_abspath(), Path(path).expanduser())
 
 
 class Entry(NamedTuple):
@@ -163,7 +172,7 @@ class CheckedCache(SCons.CacheDir.CacheDir):  # type: ignore[misc]
             _warn(f'cannot write to "{self.path}": {getattr(error, "strerror", "a target changed as it was copied")}')
 
     def _path(self, table: str, name: str) -> Path:
-        return Path(self.path, table, name[:2], name)
+        return Path(self.path or "", table, name[:2], name)
 
 
 def _key(node: Node) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from netbake_scons import memory
+from netbake_scons.errors import RuleError
 from netbake_scons.memory import Json
 from netbake_scons.workers import Workers
 
@@ -28,12 +29,13 @@ class Compiler:
         """Changes with the compiler's sources and its libraries' versions."""
         slot = f"compiler {self._installation}"
         known = memory.peek(slot)
-        if known and None not in known["stamps"] and known["stamps"] == [*map(memory.stamp, known["files"])]:
-            return str(known["fingerprint"])
-        found = self.workers.call("identify")
-        return str(
-            memory.recall(slot, None, lambda: {**found, "stamps": [*map(memory.stamp, found["files"])]})["fingerprint"]
-        )
+        if not known or None in known["stamps"] or known["stamps"] != [*map(memory.stamp, known["files"])]:
+            found = self.workers.call("identify")
+            known = memory.recall(slot, None, lambda: {**found, "stamps": [*map(memory.stamp, found["files"])]})
+        ours = getattr(sys.modules.get("netbake"), "__version__", known["version"])
+        if known["version"] != ours:
+            raise RuleError(f"NETBAKE_PYTHON has netbake {known['version']}, but these are the rules of {ours}")
+        return str(known["fingerprint"])
 
     def ask(self, method: str, about: str, witness: Json = "", /, **arguments: Json) -> Json:
         """One answer is kept for each method and `about`. `witness` stands for all else that the answer depends on."""

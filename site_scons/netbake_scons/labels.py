@@ -34,9 +34,10 @@ class Lineage:
 
 
 class Rule:
-    """`nodes` are what its label builds, and `folder` holds its intermediate files."""
+    """`result` is what it returns and what its label builds, and `folder` holds its intermediate files."""
 
     kind = ""
+    result: Any
 
     def __init__(self, origin: Origin, name: object, manual: object) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[^/\\:#$]+", name) or not name.strip("."):
@@ -50,15 +51,14 @@ class Rule:
             if other.origin.directory is origin.directory:
                 raise RuleError(f'the name "{name}" is taken', hint=f"A rule at {other.origin.place} has it.")
         self.folder = private_folder(origin.directory, f"{name}.netbake")
-        self.nodes: list[Node] = []
 
-    def publish(self, nodes: Iterable[Node], products: Iterable[Node]) -> None:
+    def publish(self, products: Iterable[Node]) -> None:
         """`products` lie in the rule's directory, so that a default build makes them unless the rule is manual."""
-        self.nodes, products, env = [*nodes], [*products], self.origin.env
+        products, env = [*products], self.origin.env
         _by_label.setdefault(self.label, []).append(self)
-        for node in self.nodes:
+        for node in self.result:
             node.attributes.netbake_rule = self
-        env.Alias(_alias(self.label), self.nodes)
+        env.Alias(_alias(self.label), [*self.result])
         self.origin.clean_with(products[:1], self.folder)
         if self.is_manual and not SCons.Script.GetOption("clean"):
             self.origin.directory.add_ignore(products)

@@ -28,6 +28,12 @@ class LibraryNodes(SCons.Node.NodeList):  # type: ignore[misc]
     report: Node
     params: Node | None
 
+    @staticmethod
+    def of(archive: Node, header: Node, report: Node, params: Node | None) -> LibraryNodes:
+        nodes = LibraryNodes([archive, header, report, *([] if params is None else [params])])
+        nodes.archive, nodes.header, nodes.report, nodes.params = archive, header, report, params
+        return nodes
+
 
 class Library(Rule):
     """The compiler checks the attributes and says what the jobs are, so a new attribute needs nothing here."""
@@ -45,17 +51,14 @@ class Library(Rule):
         written = {node for job in described["jobs"] for node in site.declare(job)}
 
         files = {key: origin.directory.Entry(path) for key, path in described["files"].items()}
-        public = {
-            key: files[key] if files[key] in written else None for key in ("archive", "header", "report", "params")
-        }
-        self.result = LibraryNodes([node for node in public.values() if node is not None])
-        vars(self.result).update(public)
+        params = files["params"] if files["params"] in written else None
+        self.result: LibraryNodes = LibraryNodes.of(files["archive"], files["header"], files["report"], params)
         self.result.archive.attributes.shared = True  # or SCons would not link it into a shared library
 
         self._plan = files["plan"]
         private_folder(self.folder, files["objects"].name)
         self.result.archive.add_dependency([gate("the kernels", [self.result.archive], [self._plan], self._kernels)])
-        self.publish(self.result, self.result)
+        self.publish(self.result)
         origin.clean_with([self.result.archive], origin.downloads())
         if self.attributes.get("tuning") and not manual:
             Tuning(site, self.label, one_file("src", src), self.attributes, files)

@@ -100,7 +100,8 @@ def header_folders(models: Sequence[Library]) -> list[Node]:
         nodes = ((model, folder.entries.get(model.result.header.name)) for model in waiting)
         return [model for model, node in nodes if node not in (None, model.result.header) and node.has_builder()]
 
-    folders, waiting = [], [*models]
+    folders: list[Node] = []
+    waiting = [*models]
     while waiting:
         harmless = [model.origin.directory for model in waiting if not hides(model.origin.directory)]
         if not harmless:

@@ -91,7 +91,7 @@ class Binary(Program):
     ) -> None:
         super().__init__(origin, name, manual, deps, overrides)
         self.result = SCons.Node.NodeList([self.declare_program(srcs)])
-        self.publish(self.result, self.result)
+        self.publish(self.result)
 
 
 class Harness(Program):
@@ -115,7 +115,7 @@ class Harness(Program):
         self.result.program, self.output.attributes.netbake_harness = self.program, self
         self.output.add_dependency([word for word in SCons.Util.flatten(runner) if isinstance(word, SCons.Node.Node)])
         self.env.NoCache(self.output)  # another machine's result says nothing of this one
-        self.publish(self.result, [self.program])
+        self.publish([self.program])
         if not manual:
             origin.env.Alias(self.alias, self.result)
 

@@ -1,0 +1,32 @@
+"""docs/rules.md is true."""
+
+import dataclasses
+import json
+import re
+import shutil
+
+from netbake.steps.options import Options
+from support import needs
+from support.builds import Build
+
+PAGE = (needs.ROOT / "docs/rules.md").read_text(encoding="utf-8")
+
+
+def first_column(heading):
+    rows = re.findall(r"^\| (`.*?) \|", PAGE.partition(f"# {heading}\n")[2].partition("\n#")[0], re.MULTILINE)
+    return {name for row in rows for name in re.findall(r"`(.*?)`", row)}
+
+
+def test_every_attribute_is_described():
+    assert first_column("ModelLibrary") == {"src", *(field.name for field in dataclasses.fields(Options))}
+
+
+def test_the_examples_build(tmp_path):
+    build = Build(shutil.copytree(needs.ROOT / "models/digits", tmp_path / "digits"))
+    build.write("SConstruct", "".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)))
+    commands = [command.split()[1:] for command in sorted(first_column("Build rules"))]
+    text = "".join(build.scons("-j2", *arguments).text for arguments in commands)
+    assert "PASS digits" in text and "digits: median" in text and "//:classify  " in text
+    assert (build.folder / "libplugin.so").exists()
+    report = json.loads((build.folder / "digits.netbake.json").read_bytes())
+    assert first_column("The report") <= report.keys()
