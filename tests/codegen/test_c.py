@@ -89,6 +89,12 @@ def test_the_user_s_flags_do_not_change_the_answers(tmp_path, flags):
     assert_same(actual, run_onnxruntime(graph, inputs), rtol=1e-6, atol=0)
 
 
+def test_a_local_array_that_is_filled_under_guards_draws_no_warning(tmp_path):
+    graph = parse("g (float[2,1000] x) => (float[2,1000] y) { y = CumSum<reverse=1>(x, axis) }", axis=1)
+    [actual] = outputs_of(link_runner(bake(graph, tmp_path, kind="c", cflags=["-O2"])), [x := noise(2, 1000)])
+    np.testing.assert_allclose(actual, x[:, ::-1].cumsum(1)[:, ::-1], atol=1e-4)
+
+
 def test_a_model_with_nothing_to_store_or_to_do_still_compiles(tmp_path):
     graph, inputs = parse("g (float[0,3] x) => (float[0,3] y) { y = Relu(x) }"), {"x": noise(0, 3)}
     model = bake(graph, tmp_path, kind="c")

@@ -9,8 +9,11 @@ import onnx
 import pytest
 
 import netbake
-from netbake import NetbakeError, steps, te
+from netbake import NetbakeError, te
 from netbake.graph.builder import GraphBuilder
+from netbake.steps.files import write_json
+from netbake.steps.jobs import files_of, model_jobs
+from netbake.steps.pipeline import Driver, Options
 from netbake.te import dtypes
 from support.onnx_graphs import assert_same, make_model, noise, parse, run_onnxruntime
 from support.programs import (
@@ -294,11 +297,10 @@ def test_parameters_past_the_code_model_must_be_external(tmp_path, target, gibib
         builder, ids = GraphBuilder(), te.placeholder([2], "int64", name="ids")
         table = builder.weight("table", [rows, 256], "float32", load=None)
         [found] = builder.call("Gather", [table, ids], opset=21, layer="found")
-        graph, kernels = tmp_path / "graph.json", tmp_path / "kernels.json"
-        graph.write_text(json.dumps(builder.finish({"ids": ids}, {"found": found}).graph.to_json()))
-        steps.optimize(graph, kernels, optimize="speed", trace=[])
-        others = {"section": None, "max_arena_bytes": None, "max_param_bytes": None, "optimize": "speed"}
-        steps.schedule(kernels, tmp_path / "plan.json", name="net", target=[target], threads=1, params=params, **others)
+        graph = builder.finish({"ids": ids}, {"found": found}).graph
+        write_json(tmp_path / files_of("net").graph, graph.to_json())
+        jobs = model_jobs(Options(name="net", target=target, params=params))
+        Driver().run([job for job in jobs if job.step in ("optimize", "schedule")], tmp_path)
 
     plan((gibibytes << 20) * 9 // 10, "linked")
     plan(gibibytes << 20, "external")
