@@ -14,8 +14,8 @@ from support.onnx_graphs import imported, make_model, noise, run_onnxruntime
 WIDTHS = ["avx512", "avx2", "sse", "neon"]
 
 
-def check(nodes, inputs, constants, key, **attributes):
-    model = make_model(nodes, inputs, constants, ["y"])
+def check(nodes, inputs, constants, key, opset=21, **attributes):
+    model = make_model(nodes, inputs, constants, ["y"], opset)
     [expected] = run_onnxruntime(model, inputs)
     compiled = compile_imported(imported(model), **{"target": f"native -keys={key}", **attributes})
     np.testing.assert_allclose(compiled.run(inputs)["y"], expected, rtol=0, atol=3e-5 * np.abs(expected).max())
@@ -57,6 +57,21 @@ def test_products_have_every_tail(key):
 def test_products_of_two_activations(key, transposed):
     inputs = {"a": noise(23, 37), "b": noise(*[37, 41][:: -1 if transposed else 1])}
     check([helper.make_node("Gemm", ["a", "b"], ["y"], transB=transposed)], inputs, {}, key)
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_operands_with_distant_rows_are_copied_first(transposed):
+    inputs = {"a": noise(*[131, 67][:: -1 if transposed else 1]), "b": noise(67, 133)}
+    report = check([helper.make_node("Gemm", ["a", "b"], ["y"], transA=transposed)], inputs, {}, "avx2")
+    assert report["arena_bytes"] > inputs["b"].nbytes
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_long_attention_runs_a_few_rows_at_a_time(threads):
+    inputs = {name: noise(1, 409, 2 * 64, seed=seed) for seed, name in enumerate("qkv")}
+    node = helper.make_node("Attention", ["q", "k", "v"], ["y"], q_num_heads=2, kv_num_heads=2)
+    report = check([node], inputs, {}, "avx2", opset=23, threads=threads)
+    assert report["arena_bytes"] < threads * 409 * 409 * 4 + 3 * inputs["q"].nbytes
 
 
 @pytest.mark.parametrize("seed", range(24))

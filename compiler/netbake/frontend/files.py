@@ -62,7 +62,9 @@ def find(file: Reference, locate: Locate) -> Path:
         with path.open("rb") as stream:
             start = stream.read(64).lstrip().lower()
     except FileNotFoundError:
-        raise NetbakeError(f'the file "{show(file)}" does not exist', hint="Paths are relative to the spec.") from None
+        raise NetbakeError(
+            f'the file "{show(file)}" does not exist', hint="Paths in a spec are relative to it."
+        ) from None
     except OSError as error:
         raise NetbakeError(f'cannot read "{show(file)}": {error.strerror}') from None
     if start.startswith(b"version https://git-lfs"):

@@ -70,11 +70,13 @@ def _weighted_axis(program: Program, block: Block) -> int | None:
 
 
 def _by_size(program: Program, block: Block) -> list[Load]:
-    loads = [load for load in block.body.loads if load.tensor not in program.constants]
+    constant = {load for load in block.body.loads if load.tensor in program.constants}
+    loads = [load for load in block.body.loads if load not in constant]
     # A tensor that is broadcast says nothing of the axes that it lacks.
     loads = [load for load in loads if load.variables.issuperset(axis for axis in block.axes if axis.extent > 1)]
-    # In a product of two activations, the vectors come from the second.
-    return sorted(loads, key=lambda load: -load.tensor.size) if block.product is None else []
+    # A product of two activations is left as it is written, with its vectors along the second.
+    is_mutual = block.product is not None and all(set(factor.loads) - constant for factor in block.product)
+    return [] if is_mutual else sorted(loads, key=lambda load: -load.tensor.size)
 
 
 def _innermost_axis(block: Block, indices: Sequence[Expr]) -> int | None:

@@ -21,6 +21,8 @@ from netbake.te.tensor import Block
 
 # Each tap that overhangs a border becomes a copy of the tile, so wide windows read from a padded copy instead.
 MOST_INLINED_PADDING = 6
+# Enough to pay for reading the other operand, and a whole number of most register tiles.
+ROWS_OF_A_PRODUCT = 24
 
 
 @generic_func
@@ -88,7 +90,6 @@ def _share_rows(last: Nest, names: list[str], goal: Goal) -> None:
     work = sum(work_of(Nest(schedule, stage.name)) for stage in stages)
     threads = goal.threads if work >= LEAST_PARALLEL_WORK else 1
     has_products = any(stage.block.product is not None for stage in stages)
-    # A product needs many rows to pay for reading its other operand.
     budget = core().level2_bytes // 2 if has_products else core().level1_bytes // 4
     others = [int(budget * scale) for scale in (0.5, 2, 0.25, 4, 0.0625, 16)]
     budget = last.choose("bytes held", budget, [size for size in others if size < 2 * held])
@@ -104,7 +105,10 @@ def _share_rows(last: Nest, names: list[str], goal: Goal) -> None:
         if held <= budget and math.prod(loop.extent for loop in outer) >= threads:
             break
         held //= var.extent
-        size = even_size(var.extent, budget // max(held, 1), 1 if outer else threads)
+        is_row = has_products and not all(access.moves_with(var) for access in last.operands)
+        unit = ROWS_OF_A_PRODUCT if is_row else 1
+        most = max(budget // max(held, 1) // unit, 1)
+        size = unit * even_size(-(-var.extent // unit), most, 1 if outer else threads)
         outer.append(last.split(var, size)[0] if size > 1 else var)
         held *= size
     if not outer:

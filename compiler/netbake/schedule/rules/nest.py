@@ -71,12 +71,6 @@ class Nest:
         self._adopt(schedule.get_loops(self.block))
 
     @property
-    def site(self) -> LoopHandle:
-        """The loop of another block at which this one is computed."""
-        assert self.stage.site is not None
-        return Nest(self.schedule, self.stage.site.stage.name).handles[self.stage.site.var]
-
-    @property
     def loops(self) -> list[Var]:
         """Those that are still to be arranged."""
         return [var for var in self.state.free_loops(self.stage) if var.extent > 1]

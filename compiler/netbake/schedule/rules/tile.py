@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from netbake.schedule.rules.nest import Access, Nest
 from netbake.target.core import CACHE_LINE, core
-from netbake.te import index
+from netbake.te import dtypes, index
 from netbake.te.expr import Expr, Op, Var
 
 # Current cores start two multiply-adds and two loads in a cycle, and a multiply-add takes four.
@@ -76,6 +76,15 @@ def is_worth_packing(nest: Nest, access: Access, along: Var | None) -> bool:
         return False  # it would only have to scatter its own vectors
     is_one_axis = sum(along in at.variables for at in access.indices) == 1
     return is_one_axis and is_reused(nest, access)
+
+
+def is_scattered(nest: Nest, access: Access) -> bool:
+    """Whether each step of a long reduction jumps so far that the operand would crowd into a few sets of the cache."""
+    steps = [var for var in nest.reduction_loops if access.moves_with(var)]
+    jump = min((abs(access.stride(var) or 0) for var in steps), default=0) * dtypes.size_of(access.tensor.dtype)
+    is_long = math.prod(var.extent for var in steps) * jump > core().level1_bytes
+    is_read_in_place = nest.state.producer(access.tensor) is None
+    return is_read_in_place and is_long and jump >= 8 * CACHE_LINE and _reuse(nest, access) >= 4 * PACKING_REUSE
 
 
 def best_tile(nest: Nest) -> Tile:
