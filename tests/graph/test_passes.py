@@ -88,3 +88,10 @@ def test_kernels_do_not_depend_on_weight_values(seed):
         return optimize(imported(parse(text, slope=np.float32([seed]), **constants)).graph).to_json()
 
     assert kernels(seed) == kernels(0)
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("Tanh", "float32"), ("Softplus", "float32"), ("Neg", "float16")])
+def test_a_long_chain_is_cut_into_formulas_that_lowering_can_walk(op, dtype):
+    layers = " ".join(f"t{n + 1} = {op}(t{n})" for n in range(40))
+    model = parse(f"g ({dtype.removesuffix('32')}[8] t0) => (t40) {{ {layers} }}")
+    assert_matches_onnxruntime(model, {"t0": noise(8, dtype=dtype)}, rtol=1e-4)

@@ -13,6 +13,9 @@ from netbake.te.tensor import Block
 
 # Longer formulas run out of registers, and take more than linear time to build.
 MOST_NODES = 120
+# Later passes recurse through a formula, in which lowering has spelled these functions and types as arithmetic.
+MOST_DEPTH = 128
+_DEPTHS = dict.fromkeys(("exp", "log", "tanh", "erf", "float16", "bfloat16"), 16)
 
 
 def inline_views(program: Program) -> None:
@@ -89,7 +92,9 @@ def _reads_once(reader: Block, block: Block) -> bool:
     # Padding has more elements than it reads.
     is_larger = math.prod(axis.extent for axis in counters) > block.output.size and (steps or not _has_guards(reader))
     is_repeated = is_larger or not loads[0].variables.issuperset(counters)
-    return not is_repeated and _size(reader) + _size(block) <= MOST_NODES
+    return (
+        not is_repeated and _size(reader) + _size(block) <= MOST_NODES and _depth(reader) + _depth(block) <= MOST_DEPTH
+    )
 
 
 def _reads(reader: Block, block: Block) -> list[Load]:
@@ -98,6 +103,14 @@ def _reads(reader: Block, block: Block) -> list[Load]:
 
 def _size(block: Block) -> int:
     return sum(node.reads_data for node in block.body.walk())
+
+
+def _depth(block: Block) -> int:
+    depths: dict[Expr, int] = {}
+    for node in block.body.walk():
+        own = _DEPTHS.get(node.name, _DEPTHS.get(node.dtype, 1)) if isinstance(node, Op) else 0
+        depths[node] = own + max(map(depths.__getitem__, node.children), default=0)
+    return depths[block.body]
 
 
 def _is_view(body: Expr) -> bool:

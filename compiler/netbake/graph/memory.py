@@ -97,12 +97,15 @@ def place(lives: Sequence[Lifetime]) -> list[int]:
     """An offset for each. Largest first, each takes the lowest gap that is free for its whole life."""
     offsets = [0] * len(lives)
     taken: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
+    begun: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
     for number in sorted(range(len(lives)), key=lambda n: -lives[n].size):
         size, times = whole_lines(lives[number].size), range(lives[number].first, lives[number].last + 1)
-        for start, end in sorted({span for time in times for span in taken[time]}):
+        # Another life overlaps this one if it holds its first moment, or begins within it.
+        for start, end in sorted([*taken[times[0]], *(other for time in times[1:] for other in begun[time])]):
             if offsets[number] + size <= start:
                 break
             offsets[number] = max(offsets[number], end)
+        begun[times[0]].append(span := (offsets[number], offsets[number] + size))
         for time in times:
-            taken[time].append((offsets[number], offsets[number] + size))
+            taken[time].append(span)
     return offsets

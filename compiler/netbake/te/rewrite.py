@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from netbake.te import arithmetic, index
-from netbake.te.expr import Affine, Expr, Load, Lookup, Op, Reduce, Traced, Var
+from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Traced, Var
 
 if TYPE_CHECKING:
     from netbake.te.tensor import Tensor
@@ -59,7 +59,11 @@ def substituter(values: Mapping[Var, Expr]) -> Callable[[Expr], Expr]:
         if node not in done:
             if replaced.isdisjoint(node.variables):
                 return node
-            done[node] = rebuild(node, [visit(child) for child in node.children])
+            # Skipping the side that is not taken keeps it cheap to read one part of a long concatenation.
+            if isinstance(node, Op) and node.name == "guard" and isinstance(test := visit(node.args[0]), Const):
+                done[node] = visit(node.args[1 if test.value else 2])
+            else:
+                done[node] = rebuild(node, [visit(child) for child in node.children])
         return done[node]
 
     return visit
