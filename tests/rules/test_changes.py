@@ -10,7 +10,7 @@ import onnx
 
 import netbake
 from netbake.runtime_files import runtime_folder
-from support import builds
+from support import builds, needs
 from support.builds import BINARY, LIBRARY, answer, weights
 from support.onnx_graphs import parse
 
@@ -138,3 +138,18 @@ def test_interactive_builds_follow_edits(any_build):
     assert result.text.count("netbake codegen") == 3
     build.assert_prints(answer(weights(), np.tanh))
     assert build.scons().commands == []
+
+
+def test_a_flag_compiles_again_only_the_kernels_that_it_can_change(build):
+    cross = needs.program("aarch64-linux-gnu-gcc")
+    build.declare(f"""
+        env.Append(CCFLAGS=ARGUMENTS.get("flag", []))
+        env.Clone(CC={cross!r}, CFLAGS=ARGUMENTS.get("cpu", "")).ModelLibrary(name="probed", src="net.yaml")
+        env.ModelLibrary(name="net", src="net.yaml", target="c")
+        {BINARY}""")
+    build.scons()
+    build.assert_prints(answer(weights()))
+    result = build.scons("flag=-g")
+    assert result.steps == {"codegen": 2, "params": 1, "entry": 1} and "probed" not in result.text
+    result = build.scons("flag=-g", "cpu=-mcpu=cortex-a76")
+    assert result.steps["codegen"] == result.text.count("netbake codegen probed_") == 2
