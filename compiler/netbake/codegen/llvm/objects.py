@@ -9,6 +9,7 @@ from typing import Any
 import llvmlite.binding as binding
 
 from netbake.codegen.backend import Blob, ByteOrder, Command, write_pieces
+from netbake.codegen.llvm import elf
 from netbake.codegen.llvm.text import ModuleText, quoted
 from netbake.target import Target, llvm
 from netbake.te.dtypes import Array
@@ -38,6 +39,22 @@ def byte_order(target: Target, cc: Command) -> ByteOrder:
 def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Command) -> None:
     """LLVM is slow with large constants, so it emits only zeros behind a marker, and we write over them."""
     size = blob.pieces[-1].end if blob.pieces else 0
+    gap = max(size // elf.PAGE_BYTES - 1, 0) * elf.PAGE_BYTES
+    blank = blank_object(blob, size - gap, target)
+    if gap and not blank.startswith(elf.MAGIC):
+        blank, gap = blank_object(blob, size, target), 0
+    start = blank.index(_MARKER)
+    if gap:
+        blank = elf.with_gap(blank, start, gap)
+    with path.open("wb") as file:
+        file.write(blank[:start])
+        file.seek(start + len(_MARKER) + gap)
+        file.write(memoryview(blank)[start + len(_MARKER) :])
+        del blank
+        write_pieces(file, start, blob.pieces, values, byte_order(target, cc))
+
+
+def blank_object(blob: Blob, size: int, target: Target) -> bytes:
     marker, zeros = f"[{len(_MARKER)} x i8]", f"[{max(size - len(_MARKER), 0)} x i8]"
     section = f", section {quoted(blob.section)}" if blob.section else ""
     text = ModuleText(target)
@@ -45,14 +62,7 @@ def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: T
         f"@{blob.symbol} = hidden constant <{{{marker}, {zeros}}}> "
         f"<{{{marker} c{quoted(_MARKER)}, {zeros} zeroinitializer}}>{section}, align {blob.alignment}"
     )
-    with path.open("wb") as file:
-        blank = _emit(binding.parse_assembly(str(text)), target)
-        start = blank.index(_MARKER)
-        file.write(blank)
-        del blank
-        file.seek(start)
-        file.write(bytes(len(_MARKER)))
-        write_pieces(file, start, blob.pieces, values, byte_order(target, cc))
+    return _emit(binding.parse_assembly(str(text)), target)
 
 
 def _emit(module: Any, target: Target) -> bytes:
