@@ -112,17 +112,17 @@ class Search:
     """`failures` counts the candidates that were lost, by cause."""
 
     def __init__(self, tasks: Sequence[Task], bench: Bench, model_bytes: int, timeout: float) -> None:
-        self._tasks, self._bench, self._model_bytes, self._timeout = tasks, bench, model_bytes, timeout
+        self.tasks, self._bench, self._model_bytes, self._timeout = tasks, bench, model_bytes, timeout
         self.measured, self.failures = 0, collections.Counter[str]()
 
     @property
     def is_finished(self) -> bool:
-        return all(task.is_searched for task in self._tasks)
+        return all(task.is_searched for task in self.tasks)
 
     @property
     def speed_up(self) -> float:
         """Of the whole model, going by its kernels alone."""
-        return sum(task.seconds for task in self._tasks) / sum(task.seconds_now for task in self._tasks)
+        return sum(task.seconds for task in self.tasks) / sum(task.seconds_now for task in self.tasks)
 
     def steps(self, seconds: float, stop: threading.Event) -> Iterator[None]:
         """Yields a few times a second. Trials that are under way at the end are waited for."""
@@ -147,7 +147,7 @@ class Search:
     def _next_match(self, running: Collection[_Match]) -> _Match | None:
         """Time goes to the kernels in proportion to the time that the model spends in them."""
         busy, started = collections.Counter(match.task for match in running), time.monotonic()
-        unsearched = [task for task in self._tasks if not task.is_searched]
+        unsearched = [task for task in self.tasks if not task.is_searched]
         task = max(unsearched, key=lambda task: task.seconds_now / task.spent / (1 + busy[task]))
         try:
             if (challenger := task.propose()) is not None:

@@ -161,7 +161,7 @@ def _answered(stated: str) -> tuple[dict[str, Array], dict[str, Array]]:
 def _is_close(actual: Array, expected: Array) -> bool:
     if expected.dtype.name not in dtypes.FLOATS:
         return np.array_equal(actual, expected)
-    share = max(TOLERANCE, 2 * float(ml_dtypes.finfo(expected.dtype).eps))
+    share = max(TOLERANCE, 2 * float(ml_dtypes.finfo(expected.dtype).eps))  # type: ignore[no-untyped-call]
     actual, expected = actual.astype(float), expected.astype(float)
     largest = np.abs(expected[np.abs(expected) < math.inf]).max(initial=0)
     return np.allclose(actual, expected, rtol=0, atol=share * largest, equal_nan=True)

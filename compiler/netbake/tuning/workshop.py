@@ -5,16 +5,19 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import itertools
+import os
 import shlex
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from netbake import steps
 from netbake.errors import NetbakeError
 from netbake.runtime_files import runtime_folder, runtime_sources
+from netbake.steps.files import replacing
 from netbake.steps.plugins import plugged_in
 
 _HARNESS = Path(__file__).with_name("harness")
@@ -34,18 +37,16 @@ class Setup:
 
 
 class Workshop:
-    """It keeps in `folder` what later trials will need again."""
+    """It keeps in `folder` what later trials will need again, even those of a process that takes this one's place."""
 
     def __init__(self, setup: Setup, folder: Path) -> None:
         self.setup, self.folder = setup, folder
-        self._objects: dict[tuple[Path | str, ...], Path] = {}
         self._kernels: dict[Path, None] = {}  # the latest to be used is last
         self._numbers = itertools.count()
 
     def kernel(self, symbol: str, description: str) -> Path:
         """By the same steps as in a build."""
-        path = self.folder / f"{symbol}_{hashlib.sha256(description.encode()).hexdigest()[:20]}.o"
-        if not path.exists():
+        if not (path := self._object(symbol, description)).exists():
             source = self.folder / f"kernel{'.c' if self.setup.target.split()[0] == 'c' else '.ll'}"
             with plugged_in([*self.setup.plugins], self._plugin):
                 steps.lower(symbol, description, source)
@@ -58,7 +59,9 @@ class Workshop:
 
     def prepare(self) -> list[Path]:
         """The runtime's objects. Only the pool needs threads, which a small target may not have."""
-        return [self._compiled(path) for path in runtime_sources() if path.stem != "pool" or self.setup.threads > 1]
+        sources = [path for path in runtime_sources() if path.stem != "pool" or self.setup.threads > 1]
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            return list(threads.map(self._compiled, sources))
 
     @contextlib.contextmanager
     def program(self, harness: str, macros: Mapping[str, str], objects: Sequence[Path]) -> Iterator[Path]:
@@ -83,12 +86,14 @@ class Workshop:
         raise NetbakeError("the program printed no times", hint="A runner must run it, and pass on its output.")
 
     def _compiled(self, source: Path, *flags: str) -> Path:
-        if (key := (source, *flags)) not in self._objects:
-            path, includes = self.folder / f"{next(self._numbers)}.o", (runtime_folder(), runtime_folder() / "include")
-            flags = (*flags, f"-DTHREADS={self.setup.threads}", *(f"-I{folder}" for folder in includes))
-            self._cc("-O1", "-w", *flags, "-c", source, "-o", path)
-            self._objects[key] = path
-        return self._objects[key]
+        if not (path := self._object(source.stem, " ".join(flags))).exists():
+            includes = [f"-I{folder}" for folder in (runtime_folder(), runtime_folder() / "include")]
+            with replacing(path) as partial:
+                self._cc("-O1", "-w", *flags, f"-DTHREADS={self.setup.threads}", *includes, "-c", source, "-o", partial)
+        return path
+
+    def _object(self, stem: str, content: str) -> Path:
+        return self.folder / f"{stem}_{hashlib.sha256(content.encode()).hexdigest()[:20]}.o"
 
     def _cc(self, *arguments: str | Path) -> None:
         hint = "The tuner builds programs with $CC, $CFLAGS and $LDFLAGS, which must suit the target."

@@ -9,7 +9,9 @@
 #define SAMPLE_SECONDS 0.00005 /* so that reading the clock costs next to nothing */
 #define TURN_SECONDS 0.002
 #define TOTAL_SECONDS 0.03
+#define LONG_SECONDS 0.1
 #define FEWEST_TURNS 3
+#define HOPELESS 1.5
 
 #define AT(n) void *
 int32_t tuning_champion(const netbake_frame *, CHAMPION), tuning_challenger(const netbake_frame *, CHALLENGER);
@@ -17,7 +19,7 @@ int32_t tuning_champion(const netbake_frame *, CHAMPION), tuning_challenger(cons
 
 typedef struct contender {
   size_t weight_bytes, *offsets;
-  unsigned long batch;
+  unsigned long batch, samples;
   double least;
 } contender;
 
@@ -46,9 +48,9 @@ static void take_turn(contender *kernel) {
     const double seconds = (finish - start) / (double)kernel->batch;
     if (finish - start < SAMPLE_SECONDS)
       kernel->batch *= 2;
-    else if (!kernel->least || seconds < kernel->least)
+    else if (!kernel->samples++ || seconds < kernel->least)
       kernel->least = seconds;
-  } while (finish < end || !kernel->least);
+  } while (finish < end || !kernel->samples);
 }
 
 static void time_both(void) {
@@ -56,7 +58,9 @@ static void time_both(void) {
   for (int turn = 1; turn <= FEWEST_TURNS || now() < end; turn++) {
     take_turn(&champion);
     take_turn(&challenger);
-    if (challenger.least > champion.least * (turn == 1 ? 4 : 1.4)) break; /* it cannot win */
+    /* A few short samples prove nothing: the system may have run something else in the middle of each. */
+    const bool is_known = challenger.samples >= FEWEST_TURNS * 2 || challenger.least > LONG_SECONDS;
+    if (is_known && challenger.least > champion.least * HOPELESS) break;
   }
   printf("seconds %.6e %.6e\n", champion.least, challenger.least);
 }

@@ -1,0 +1,65 @@
+"""What the tuner keeps, given champions and their times in the whole model."""
+
+import platform
+
+import numpy as np
+import pytest
+
+import netbake
+from netbake.schedule.records import read_records
+from netbake.steps.pipeline import Options
+from netbake.tuning.tuner import Means, open_tuner
+from netbake.tuning.whole import WholeModel
+from support.tuning import add_model, assert_right
+
+pytestmark = pytest.mark.filterwarnings("error::netbake.NetbakeWarning")
+
+
+def tuned(project, monkeypatch, times, target="native"):
+    """Gives each kernel a new champion. `times` has the seconds of both calls, for the calls that have a record."""
+
+    def race(self, builds, rounds=9):
+        calls = [tuple(n for n, task in enumerate(tasks) if task.key in build) for build in builds]
+        return [np.tile(times.get(tuned, [1, 1]), (rounds, 1)) for tuned in calls]
+
+    tasks, file = [], project.folder / "net.tuning"
+    monkeypatch.setattr(WholeModel, "race", race)
+    with open_tuner("net.yaml", Options(name="net", target=target), file, Means(), seed=0) as tuner:
+        tasks += tuner.search.tasks
+        for task in tasks:
+            task.champion = task.propose()
+        tuner.keep()
+    return [n for n, task in enumerate(tasks) if task.key in read_records(file, "")]
+
+
+@pytest.mark.parametrize(
+    ("times", "kept"),
+    [
+        ({(0, 1): [0.5, 0.5]}, [0, 1]),
+        ({(0, 1): [0.5, 0.99], (0,): [0.5, 1]}, [0]),  # within noise
+        ({(0, 1): [2, 0.5], (1,): [1, 0.5]}, [1]),  # fast only by itself
+        ({(0, 1): [0.9, 1.5], (0,): [0.9, 1.5]}, []),  # at its neighbour's cost
+    ],
+)
+def test_only_what_wins_in_the_whole_model_is_kept(project, monkeypatch, times, kept):
+    add_model(project)
+    assert tuned(project, monkeypatch, times) == kept
+
+
+def test_a_second_run_starts_from_the_records_and_drops_those_that_the_default_beats(project, monkeypatch):
+    add_model(project)
+    assert tuned(project, monkeypatch, {(0, 1): [0.5, 0.5]}) == [0, 1]
+    # The first to challenge a record is the default.
+    assert tuned(project, monkeypatch, {(0, 1): [2, 0.5], (1,): [1, 0.5]}) == [1]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs code for x86-64")
+def test_a_list_of_targets_is_tuned_for_the_first_level_that_the_machine_has(project, monkeypatch):
+    monkeypatch.setattr("netbake.tuning.tuner.matches", lambda target, host: target.cpu == "x86-64")
+    spec, levels = add_model(project), ["x86-64", "x86-64-v4"]
+    plain = netbake.compile(spec, target=levels).report
+    assert tuned(project, monkeypatch, {(0, 1): [0.5, 0.5]}, target=levels) == [0, 1]
+    assert_right(model := netbake.compile(spec, target=levels, tuning="net.tuning"))
+    for before, after in zip(plain["kernels"], model.report["kernels"], strict=True):
+        assert [a == b for a, b in zip(before["symbols"], after["symbols"], strict=True)] == [True, False]
+    assert model.report["params"] == plain["params"]
