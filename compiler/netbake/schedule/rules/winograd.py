@@ -88,7 +88,7 @@ def match_convolution(function: Function) -> Convolution | None:
 def best_algorithm(function: Function) -> Algorithm | None:
     """The tile size that beats a direct convolution by the most, if any does."""
     convolution = match_convolution(function)
-    if convolution is None or min(convolution.channel.extent, convolution.depth.extent) < 2 * core().lanes(4):
+    if convolution is None or min(convolution.channel.extent, convolution.depth.extent) < core().lanes(4):
         return None
     size = min([1, *SIZES], key=lambda size: _cycles(convolution, size))
     return None if size == 1 else winograd(function, convolution, size)
