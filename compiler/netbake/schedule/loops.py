@@ -88,7 +88,8 @@ def _check_kinds(stage: Stage, loops: Sequence[Var], kinds: dict[Var, LoopKind])
                 raise NetbakeError(f'the vectorised loop "{var.name}" must be the innermost one')
             if var.extent > MOST_LANES:
                 raise NetbakeError(f'"{var.name}" is too long for a vector of {MOST_LANES}', hint="Split it first.")
-        if kinds.get(var) is LoopKind.PARALLEL and not stage.reducing.isdisjoint(loops[: position + 1]):
+        around = [var, *(outer for outer in loops[:position] if outer.extent > 1)]
+        if kinds.get(var) is LoopKind.PARALLEL and not stage.reducing.isdisjoint(around):
             raise NetbakeError(f'the parallel loop "{var.name}" must be an output loop outside the reduction')
     if math.prod(var.extent for var in loops if kinds.get(var) is LoopKind.UNROLLED) > MOST_UNROLLED_COPIES:
         raise NetbakeError(f'unrolling would copy "{stage.name}" more than {MOST_UNROLLED_COPIES} times')
