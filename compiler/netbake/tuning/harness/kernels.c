@@ -9,9 +9,10 @@
 #define SAMPLE_SECONDS 0.00005 /* so that reading the clock costs next to nothing */
 #define TURN_SECONDS 0.002
 #define TOTAL_SECONDS 0.03
-#define LONG_SECONDS 0.1
-#define FEWEST_TURNS 3
-#define HOPELESS 1.5
+#define LONG_SECONDS 0.05
+#define FEWEST_SAMPLES 3
+#define FEWEST_TURNS 2
+#define HOPELESS 2
 
 #define AT(n) void *
 int32_t tuning_champion(const netbake_frame *, CHAMPION), tuning_challenger(const netbake_frame *, CHALLENGER);
@@ -19,7 +20,7 @@ int32_t tuning_champion(const netbake_frame *, CHAMPION), tuning_challenger(cons
 
 typedef struct contender {
   size_t weight_bytes, *offsets;
-  unsigned long batch, samples;
+  unsigned long batch;
   double least;
 } contender;
 
@@ -38,19 +39,23 @@ static void call(const contender *kernel) {
   shift += kernel->weight_bytes;
 }
 
+/* One short sample proves nothing: the system may have run something else in the middle of it. */
 static void take_turn(contender *kernel) {
   const double end = now() + TURN_SECONDS;
+  int samples = 0;
   double finish;
   do {
     const double start = now();
     for (unsigned long n = 0; n < kernel->batch; n++) call(kernel);
     finish = now();
     const double seconds = (finish - start) / (double)kernel->batch;
-    if (finish - start < SAMPLE_SECONDS)
+    if (finish - start < SAMPLE_SECONDS) {
       kernel->batch *= 2;
-    else if (!kernel->samples++ || seconds < kernel->least)
-      kernel->least = seconds;
-  } while (finish < end || !kernel->samples);
+    } else {
+      samples++;
+      if (seconds < kernel->least) kernel->least = seconds;
+    }
+  } while (finish < end || samples < (kernel->least < LONG_SECONDS ? FEWEST_SAMPLES : 1));
 }
 
 static void time_both(void) {
@@ -58,9 +63,7 @@ static void time_both(void) {
   for (int turn = 1; turn <= FEWEST_TURNS || now() < end; turn++) {
     take_turn(&champion);
     take_turn(&challenger);
-    /* A few short samples prove nothing: the system may have run something else in the middle of each. */
-    const bool is_known = challenger.samples >= FEWEST_TURNS * 2 || challenger.least > LONG_SECONDS;
-    if (is_known && challenger.least > champion.least * HOPELESS) break;
+    if (challenger.least > champion.least * HOPELESS) break;
   }
   printf("seconds %.6e %.6e\n", champion.least, challenger.least);
 }
@@ -74,7 +77,7 @@ static void run_once(void) {
 static size_t next_number(char ***words) { return (size_t)strtoull(*(*words)++, NULL, 10); }
 
 static void read_contender(contender *kernel, size_t count, char ***words) {
-  kernel->batch = 1, kernel->weight_bytes = next_number(words);
+  kernel->batch = 1, kernel->least = DBL_MAX, kernel->weight_bytes = next_number(words);
   kernel->offsets = (size_t *)zeros(count * sizeof(size_t));
   for (size_t n = 0; n < count; n++) kernel->offsets[n] = next_number(words);
 }
