@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from netbake.run.model import Model, compile
     from netbake.schedule import Instruction, Schedule, StaleDecisionError, Trace, get_instruction, register_instruction
     from netbake.target import Target, generic_func
+    from netbake.target.funcs import register_func, remove_func
     from netbake_scons.cache import cache
     from netbake_scons.rules import tool
-    from netbake.target.funcs import register_func, remove_func
 
 __version__ = "0.1.0"
 __all__ = [

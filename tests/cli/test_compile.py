@@ -91,7 +91,9 @@ def test_external_data_is_a_dependency_and_dump_keeps_the_ir(project, netbake):
     status, out, _ = netbake("compile", "2 net.onnx", "-o", ".", "--depfile", "net.d", "--dump", "--verbose")
     assert status == 0
     assert out.startswith("netbake import t_2_net\n")
-    assert Path("net.d").read_text() == "libt_2_net.a: \\\n  2\\ net.onnx \\\n  net.data\n\n2\\ net.onnx:\n\nnet.data:\n"
+    assert (
+        Path("net.d").read_text() == "libt_2_net.a: \\\n  2\\ net.onnx \\\n  net.data\n\n2\\ net.onnx:\n\nnet.data:\n"
+    )
     assert Path("t_2_net.netbake/passes.txt").stat().st_size
 
 

@@ -120,7 +120,7 @@ class _Kernel:
             self.code.do(f"store {part}, {self.exprs.pointer(store.tensor, place)}, align {dtypes.size_of(dtype)}")
 
     def parallel(self, loop: For) -> None:
-        """The body becomes a function of its own, and the runtime calls it through a task that unpacks its arguments."""
+        """The body becomes a function of its own, which the runtime calls through a task that unpacks a closure."""
         name = f"{self.function.name}.part{len(self.module.definitions)}"
         part_symbol, task_symbol = f"@{quoted(name)}", f"@{quoted(name + '.task')}"
         captured = list(self.exprs.named.items())

@@ -72,7 +72,7 @@ class ModuleText:
                 *(f"{name} = private unnamed_addr constant {value}" for value, name in self._constants.items()),
                 *self._declarations.values(),
                 *self.definitions,
-                # Without the widths LLVM halves 512-bit vectors on Intel; "no-builtins" keeps loops from becoming calls.
+                # Without the widths LLVM halves 512-bit vectors on Intel; "no-builtins" keeps loops as loops.
                 'attributes #0 = { nounwind "no-builtins" "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
                 "",
             ]

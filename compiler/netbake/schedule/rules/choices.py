@@ -13,7 +13,7 @@ Plain = TypeVar("Plain", int, str, bool)
 
 def choose(schedule: Schedule, name: str, pick: Plain, others: Iterable[Plain]) -> Plain:
     """`others` go from the most promising to the least, and may repeat."""
-    candidates = list(dict.fromkeys([pick, *others]))
+    candidates: list[Plain] = list(dict.fromkeys([pick, *others]))
     if len(candidates) == 1:
         return pick
     chosen: Plain = schedule.get(schedule.sample_choice(name, candidates, decision=pick))
