@@ -41,8 +41,8 @@ def residual(folder: Path, layers: int) -> str:
 
 
 def distinct(folder: Path, layers: int) -> str:
-    """Linear layers and activations of which no two make the same kernel, though all are of much the same size."""
-    pairs = ((32 + a, 80 + b) for a, b in itertools.product(range(48), repeat=2))
+    """Linear layers and activations of which no two make the same kernel, with the same mix of sizes at any depth."""
+    pairs = ((32 + n, 80 + (n + shift) % 48) for shift, n in itertools.product(range(48), repeat=2))
     widths = list(itertools.islice(itertools.chain.from_iterable(pairs), layers // 2 + 1))
     chain: list[Mapping[str, Any]] = []
     shapes = {}

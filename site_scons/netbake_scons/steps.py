@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import glob
 import hashlib
 import json
 import sys
@@ -114,12 +113,14 @@ class Step(SCons.Action.FunctionAction):  # type: ignore[misc]
                 self.site.compiler.workers.call("run", job=job, folder=folder, located=located, path=path)
                 self._check_unchanged(target)
         except RuleError as error:
+            _partial_files.cache_clear()  # a worker that died has left one more
             sys.stderr.write(f"{error.errstr}\n")  # at the start of a line, where editors look for places
             raise RuleError("not built, for the reason above") from None
         finally:
             for file in (Path(node.get_abspath()) for node in target):
-                for partial in file.parent.glob(f".{glob.escape(file.name)}.*.partial"):
-                    partial.unlink(missing_ok=True)
+                for partial in _partial_files(file.parent):
+                    if partial.name.startswith(f".{file.name}."):
+                        partial.unlink(missing_ok=True)
 
     def _check_unchanged(self, targets: Sequence[Node]) -> None:
         """Otherwise the result would be recorded, and cached, under the signature of what the file held before."""
@@ -128,6 +129,12 @@ class Step(SCons.Action.FunctionAction):  # type: ignore[misc]
                 for target in targets:
                     Path(target.get_abspath()).unlink(missing_ok=True)
                 raise RuleError(f'"{file}" changed while it was being read', hint="Build again.")
+
+
+@functools.cache
+def _partial_files(folder: Path) -> list[Path]:
+    """What killed jobs left. Listing a folder of kernels for each of them would take quadratic time."""
+    return [*folder.glob(".*.partial")]
 
 
 def _brief(value: Json) -> str:
