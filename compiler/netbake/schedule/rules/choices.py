@@ -13,7 +13,8 @@ Plain = TypeVar("Plain", int, str, bool)
 
 def choose(schedule: Schedule, name: str, pick: Plain, others: Iterable[Plain]) -> Plain:
     """`others` go from the most promising to the least, and may repeat."""
-    candidates = [pick, *(other for other in dict.fromkeys(others) if other != pick)]
+    candidates: list[float | str] = [pick]
+    candidates += [other for other in dict.fromkeys(others) if other != pick]
     if len(candidates) == 1:
         return pick
     chosen: Plain = schedule.get(schedule.sample_choice(name, candidates, decision=pick))
