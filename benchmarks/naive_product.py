@@ -7,8 +7,8 @@ import netbake
 def naive_product(schedule: netbake.Schedule, goal: netbake.Goal) -> None:
     block = schedule.get_block("output")
     i, j, k = schedule.get_loops(block)
-    rows = schedule.sample_perfect_tile(i, n=2, max_innermost=16, decision=[schedule.extent(i), 1])
-    columns = schedule.sample_perfect_tile(j, n=2, max_innermost=128, decision=[schedule.extent(j), 1])
+    rows = [None, schedule.sample_categorical(range(1, 9), decision=0)]
+    columns = schedule.sample_perfect_tile(j, n=2, max_innermost=64, decision=[schedule.extent(j), 1])
     (i, row), (j, column) = schedule.split(i, rows), schedule.split(j, columns)
     schedule.reorder(*([j, i] if _switch(schedule, "columns first") else [i, j]), k, row, column)
     if _switch(schedule, "unroll"):
