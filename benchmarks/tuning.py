@@ -85,12 +85,12 @@ def main(
     only: Annotated[str, typer.Option(help="Just the shapes and models whose names hold this.")] = "",
     keep: Annotated[Path | None, typer.Option(help="Keep the tuning files here, and go on from them.")] = None,
 ) -> None:
-    peak, misses = peak_flops(), []
-    print(f"{processor()}, one thread; one core peaks at {peak / 1e9:.0f} GFLOP/s")
+    misses = []
+    print(f"{processor()}, one thread; one core peaks at {peak_flops() / 1e9:.0f} GFLOP/s")
     with tempfile.TemporaryDirectory() as temporary:
         (folder := keep or Path(temporary)).mkdir(parents=True, exist_ok=True)
         if not parts or Part.SHAPES in parts:
-            awkward_shapes(folder, seconds or 30, only, peak)
+            awkward_shapes(folder, seconds or 30, only)
         if not parts or Part.NAIVE in parts:
             misses += from_naive(folder, seconds or 60)
         if not parts or Part.MODELS in parts:
@@ -99,7 +99,7 @@ def main(
         sys.exit("\n".join(misses))
 
 
-def awkward_shapes(folder: Path, seconds: float, only: str, peak: float) -> None:
+def awkward_shapes(folder: Path, seconds: float, only: str) -> None:
     """A shape that meets neither goal has its limit named in docs/tuning.md."""
     heading("Shape", "Default, µs", "Tuned, µs", "Speed-up", "Tuned, of peak", "Meets a goal")
     for number, (name, layer) in enumerate(SHAPES.items()):
@@ -107,7 +107,8 @@ def awkward_shapes(folder: Path, seconds: float, only: str, peak: float) -> None
             model = layer.write(folder / f"shape{number}.onnx")
             builds = {"default": {}, "tuned": {"tuning": tune(model, folder, seconds)}}
             (default, tuned), flops = kernel_seconds(model, builds)
-            gain, share = default / tuned, flops / tuned / peak
+            # The peak is measured again each time, since a shared machine's speed drifts.
+            gain, share = default / tuned, flops / tuned / peak_flops()
             verdict = "yes" if gain >= LEAST_SPEED_UP or share > LEAST_SHARE_OF_PEAK else "no"
             row(name, f"{default * 1e6:.1f}", f"{tuned * 1e6:.1f}", f"{gain:.2f}", f"{share:.0%}", verdict)
 
