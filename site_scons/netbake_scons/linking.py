@@ -50,7 +50,8 @@ class Runtime:
 
     def _flags(self, env: Env) -> list[Any]:
         """It is optimised unless the user's flags say otherwise. Their warnings are for their own code."""
-        flags = ["-O2", env.get("CCFLAGS", []), "-w", env["INCPREFIX"] + self.include.get_internal_path()]
+        level = [] if any(flag.startswith("-O") for flag in env.subst("$CFLAGS $CCFLAGS").split()) else ["-O2"]
+        flags = [*level, env.get("CCFLAGS", []), "-w", env["INCPREFIX"] + self.include.get_internal_path()]
         with contextlib.suppress(RuleError):  # if the compiler does not run, its first command will say so
             flags += ["-fPIC"] if Toolchain(env).describe()["is_hosted"] else []
         return flags

@@ -1,11 +1,10 @@
 """ONNX's own tests of single operators, run through `netbake.onnx_backend`.
 
-Compiling them all takes five minutes, and NETBAKE_COMPILE_ALL=1 asks for that. Otherwise a few cases of each operator
-and type are compiled, and the evaluator runs the graphs of the rest.
+One case of each operator and type is compiled, and the evaluator runs the graphs of the rest. Compiling those too
+takes minutes, and is left to `pytest -m thorough`.
 """
 
 import functools
-import os
 import re
 import types
 import warnings
@@ -21,8 +20,6 @@ from netbake.graph.evaluate import evaluate_graph
 from netbake.ops.casting import TYPE_CODES
 from netbake.te.dtypes import STORABLE
 from support.onnx_graphs import assert_same, run_onnxruntime
-
-COMPILED_PER_KIND = 6
 
 # Each line has a test, and the operator that its error must name.
 REFUSED = dict(line.split() for line in Path(__file__).with_name("refused.txt").read_text().splitlines())
@@ -53,18 +50,19 @@ def node_tests():
     }
 
 
-@functools.cache
-def compiled_tests():
-    if os.environ.get("NETBAKE_COMPILE_ALL"):
-        return set(node_tests())
-    kinds = {}
+def runs():
+    kinds = set()
     for name, case in node_tests().items():
         graph = case.model.graph
-        if len(graph.node) == 1:
-            kinds.setdefault(
-                (graph.node[0].op_type, *(x.type.tensor_type.elem_type for x in graph.input[:1])), []
-            ).append(name)
-    return {name for names in kinds.values() for name in names[:: -(-len(names) // COMPILED_PER_KIND)]}
+        kind = (graph.node[0].op_type, *(x.type.tensor_type.elem_type for x in graph.input[:1]))
+        if name in REFUSED:
+            continue
+        if len(graph.node) == 1 and kind not in kinds:
+            kinds.add(kind)
+            yield name, "compiled"
+        else:
+            yield name, "evaluated"
+            yield pytest.param(name, "compiled", marks=pytest.mark.thorough)
 
 
 def evaluated(model):
@@ -75,9 +73,9 @@ def arrays(values):
     return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in values]
 
 
-@pytest.mark.parametrize("name", [name for name in node_tests() if name not in REFUSED])
-def test_passes(name, monkeypatch):
-    if name not in compiled_tests():
+@pytest.mark.parametrize(("name", "how"), list(runs()))
+def test_passes(name, how, monkeypatch):
+    if how == "evaluated":
         monkeypatch.setattr(onnx_backend, "compile_imported", evaluated)
     case = node_tests()[name]
     prepared = onnx_backend.prepare(case.model)

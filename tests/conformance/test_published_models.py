@@ -1,11 +1,13 @@
-"""The importer and the operators alone, through the evaluator, on models that others made."""
+"""Models that others made, and graphs that other compilers got wrong."""
+
+import shutil
 
 import numpy as np
 import pytest
 
-from netbake.frontend import import_model
-from netbake.graph.evaluate import evaluate_graph
+import netbake
 from support import needs
+from support.builds import Build
 from support.onnx_graphs import assert_same
 
 MODELS = {  # with their tolerances
@@ -16,24 +18,27 @@ MODELS = {  # with their tolerances
     "shufflenet_v2_int8": 0.05,
     "squeezenet_fp16": 0.02,
 }
+RUNS = [
+    *((name, "spec.yaml", "check.npz") for name in MODELS),
+    *((name, "stream.yaml", "stream.npz") for name in ("gtcrn_stream", "silero_vad_16k")),
+]
 
 
-def check(model, inputs, expected, rtol):
-    actual = evaluate_graph(model.graph, model.weights, dict(zip(model.graph.inputs, inputs, strict=True)))
-    for result, wanted in zip(actual.values(), expected, strict=True):
-        assert_same([result], [wanted], rtol=0, atol=rtol * abs(wanted.astype("float64")).max())
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_model(name):
-    folder = needs.shared("models", name)
-    model, data = import_model("spec.yaml", dims={}, locate=folder.joinpath), dict(np.load(folder / "check.npz"))
-    inputs, outputs = ([data[name][0] for name in names] for names in (model.graph.inputs, model.graph.outputs))
-    check(model, inputs, outputs, MODELS[name])
+@pytest.mark.parametrize(("name", "spec", "data"), RUNS)
+def test_a_model_passes_in_a_linked_program(tmp_path, name, spec, data):
+    for file in ("model.onnx", spec, data):
+        shutil.copyfile(needs.shared("models", name, file), tmp_path / file)
+    build = Build(tmp_path).declare(
+        f'env.ModelLibrary(name="net", src="{spec}", target="native")\n'
+        f'env.ModelTest(name="check", model=":net", data="{data}", rtol={MODELS[name]})\n'
+    )
+    assert "PASS" in build.scons("netbake-test").text
 
 
 def test_cases():
     for folder in sorted(needs.shared("cases").iterdir()):
-        model, data = import_model("model.onnx", dims={}, locate=folder.joinpath), dict(np.load(folder / "data.npz"))
-        inputs, outputs = ([x for key, x in data.items() if key.startswith(prefix)] for prefix in ("in", "out"))
-        check(model, inputs, outputs, 1e-4)
+        model, data = netbake.compile(folder / "model.onnx"), np.load(folder / "data.npz")
+        outputs = model.run({tensor["name"]: data[f"in{n}"] for n, tensor in enumerate(model.report["inputs"])})
+        expected = [data[key] for key in data if key.startswith("out")]
+        for result, wanted in zip(outputs.values(), expected, strict=True):
+            assert_same([result], [wanted], rtol=0, atol=1e-4 * abs(wanted.astype("float64")).max())

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from support.builds import BINARY, LIBRARY, TOKEN, Build, answer, free_port, nginx, weights
+from support.builds import BINARY, LIBRARY, TOKEN, VERSIONS, Build, answer, free_port, nginx, weights
 
 CACHED = """\
 options = dict(read_only="ro" in ARGUMENTS, timeout=float(ARGUMENTS.get("wait", 60)))
@@ -23,7 +23,7 @@ def entries(folder):
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
-@pytest.mark.parametrize("version", ["newest", "oldest"])
+@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("call", ["env.CacheDir({!r})", "netbake.cache(env, {!r})"])
 def test_a_fresh_clone_with_a_warm_cache_runs_no_step(clone, tmp_path, call, version):
     rules = BINARY + LIBRARY + call.format(str(tmp_path / "cache"))

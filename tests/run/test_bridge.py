@@ -13,8 +13,10 @@ from support.actions import watching
 SOURCE = Path(__file__).with_name("extension.c")
 OK, TAKEN = 0, 9
 
+pytestmark = pytest.mark.usefixtures("extension")
 
-@pytest.fixture(scope="module", autouse=True)
+
+@pytest.fixture(scope="session")
 def extension():
     netbake.load_extension(SOURCE)
 

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 from support import needs
 from support.specs import Project, random_weights
 
-VERSIONS = ("newest", "oldest")
+VERSIONS = ("newest", pytest.param("oldest", marks=pytest.mark.thorough))
 
 # -O0 keeps the runtime quick to compile.
 HEAD = """\

@@ -4,6 +4,7 @@ import pytest
 from netbake import NetbakeError, te
 from netbake.frontend.layers import find_layer_type
 from netbake.ops import operator, registry
+from netbake.scopes import isolated
 from support.specs import assert_close, noise
 
 
@@ -59,15 +60,14 @@ def test_onnx_constant(project, keys, shape):
     assert (y.shape, y.dtype) == (shape, "float32")
 
 
-def test_a_plugin_operator_goes_by_its_registered_name(project, monkeypatch):
-    monkeypatch.setattr(registry, "_OPERATORS", dict(registry._OPERATORS))
-
-    @operator("acme.Scale")
+def test_a_plugin_operator_goes_by_its_registered_name(project):
     def scale(x: te.Tensor, *, factor=1.0, copy: int = 0) -> te.Tensor:
         return x * factor + copy
 
     spec = "inputs: {x: {shape: [2]}}\nlayers: [{op: acme.Scale, factor: 1e1, copy: 1}]"
-    assert_close(project.run(spec, x=np.float32([1, 2]))["output"], [11, 21])
+    with isolated():
+        operator("acme.Scale")(scale)
+        assert_close(project.run(spec, x=np.float32([1, 2]))["output"], [11, 21])
 
 
 def test_every_operator_has_keys():
