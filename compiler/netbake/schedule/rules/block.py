@@ -115,7 +115,7 @@ def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None
     outer = _order_outer(nest, [var for var in nest.output_loops if var not in unrolled + lanes], lanes, threads)
     if steps and outer:
         outer, steps = _cut_reduction(nest, outer, steps)
-    steps, repeated = (steps, []) if goal.is_size else _unroll_steps(nest, steps, tile)
+    steps, repeated = (steps, []) if goal.is_size else _unroll_steps(nest, steps, tile, unrolled + lanes)
     is_wide = tile.vectors > 1 and lanes[0] not in nest.stage.reducing and core().vector_bytes == CACHE_LINE
     if is_wide and nest.choose("narrow panels", True, [False]):
         # Panels one cache line wide are as quick here, and also suit the narrower targets that may share them.
@@ -137,13 +137,17 @@ def _cut_reduction(nest: Nest, outer: list[Var], steps: list[Var]) -> tuple[list
     return [*outer[:-1], parts, outer[-1]], [part if var is longest else var for var in steps]
 
 
-def _unroll_steps(nest: Nest, steps: list[Var], tile: Tile) -> tuple[list[Var], list[Var]]:
+def _unroll_steps(nest: Nest, steps: list[Var], tile: Tile, tile_loops: list[Var]) -> tuple[list[Var], list[Var]]:
     """The loops of the reduction, and those of them to unroll."""
     # A long formula counts as several steps: it hides its loop by itself, and its copies are slow to compile.
     body = tile.rows * tile.vectors * (1 + operation_count(nest.term) // 8)
     copies = [body * math.prod(var.extent for var in steps[n:]) for n in range(len(steps) + 1)]
     fitting = [n for n, count in enumerate(copies[:-1]) if count <= MOST_UNROLLED_STEPS]
-    first = min((n for n in fitting if all(var.extent <= 7 for var in steps[n:])), default=len(steps))
+    # Unrolling a tap across a border triples the code. In depthwise layers, which are many, that gains just 4%.
+    is_depthwise = all(not access.address.variables.isdisjoint(tile_loops[-1:]) for access in nest.operands)
+    borders = [at.variables for at in nest.positions if is_depthwise and at.variables.isdisjoint(tile_loops)]
+    plain = [var for var in steps if var.extent <= 7 and not any(var in border for border in borders)]
+    first = min((n for n in fitting if all(var in plain for var in steps[n:])), default=len(steps))
     others = [len(steps) - n for n, count in enumerate(copies) if count <= 4 * MOST_UNROLLED_STEPS]
     first = len(steps) - nest.choose("unrolled loops", len(steps) - first, others)
     room = min(2 * MOST_UNROLLED_STEPS // copies[first], steps[first - 1].extent // 2) if first else 1
