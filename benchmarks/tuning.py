@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import math
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ import typer
 import netbake
 from benchmarks.suite import LARGE, SMALL, Subject, subject
 from benchmarks.timing import median_seconds, peak_flops, processor
+from netbake.schedule.records import read_records
 
 LEAST_SPEED_UP, LEAST_SHARE_OF_PEAK, LEAST_SHARE_OF_DEFAULT = 1.15, 0.85, 0.9
 NOISE = 0.02  # between two timings of one model
@@ -81,36 +81,39 @@ SHAPES = {
 
 def main(
     parts: Annotated[list[Part] | None, typer.Argument(help="The default is all three.")] = None,
-    seconds: Annotated[float | None, typer.Option(help="For each search, in place of 30, 60 and 60.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="For each search, or 0 to time what was kept.")] = None,
     only: Annotated[str, typer.Option(help="Just the shapes and models whose names hold this.")] = "",
     keep: Annotated[Path | None, typer.Option(help="Keep the tuning files here, and go on from them.")] = None,
 ) -> None:
     misses = []
-    print(f"{processor()}, one thread; one core peaks at {peak_flops() / 1e9:.0f} GFLOP/s")
+    print(f"{processor()}, one thread")
     with tempfile.TemporaryDirectory() as temporary:
         (folder := keep or Path(temporary)).mkdir(parents=True, exist_ok=True)
         if not parts or Part.SHAPES in parts:
-            awkward_shapes(folder, seconds or 30, only)
+            awkward_shapes(folder, 30 if seconds is None else seconds, only)
         if not parts or Part.NAIVE in parts:
-            misses += from_naive(folder, seconds or 60)
+            misses += from_naive(folder, 60 if seconds is None else seconds)
         if not parts or Part.MODELS in parts:
-            misses += whole_models(folder, seconds or 60, only)
+            misses += whole_models(folder, 60 if seconds is None else seconds, only)
     if misses:
         sys.exit("\n".join(misses))
 
 
 def awkward_shapes(folder: Path, seconds: float, only: str) -> None:
     """A shape that meets neither goal has its limit named in docs/tuning.md."""
-    heading("Shape", "Default, µs", "Tuned, µs", "Speed-up", "Tuned, of peak", "Meets a goal")
+    results, peak = [], 0.0
     for number, (name, layer) in enumerate(SHAPES.items()):
         if only in name:
-            model = layer.write(folder / f"shape{number}.onnx")
-            builds = {"default": {}, "tuned": {"tuning": tune(model, folder, seconds)}}
-            (default, tuned), flops = kernel_seconds(model, builds)
-            # The peak is measured again each time, since a shared machine's speed drifts.
-            gain, share = default / tuned, flops / tuned / peak_flops()
-            verdict = "yes" if gain >= LEAST_SPEED_UP or share > LEAST_SHARE_OF_PEAK else "no"
-            row(name, f"{default * 1e6:.1f}", f"{tuned * 1e6:.1f}", f"{gain:.2f}", f"{share:.0%}", verdict)
+            file = tune(model := layer.write(folder / f"shape{number}.onnx"), folder, seconds)
+            tuned_build = {"tuned": {"tuning": file}} if record_count(file) else {}  # or else it is the same code
+            times, flops = kernel_seconds(model, {"default": {}, **tuned_build})
+            results.append((name, times[0], times[-1], flops))
+            peak = max(peak, peak_flops(), peak_flops())  # like the times, the best that the machine has shown
+    heading("Shape", "Default, µs", "Tuned, µs", "Speed-up", f"Of {peak / 1e9:.0f} GFLOP/s", "Meets a goal")
+    for name, default, tuned, flops in results:
+        gain, share = default / tuned, flops / tuned / peak
+        verdict = "yes" if gain >= LEAST_SPEED_UP or share > LEAST_SHARE_OF_PEAK else "no"
+        row(name, f"{default * 1e6:.1f}", f"{tuned * 1e6:.1f}", f"{gain:.2f}", f"{share:.0%}", verdict)
 
 
 def from_naive(folder: Path, seconds: float) -> list[str]:
@@ -118,7 +121,7 @@ def from_naive(folder: Path, seconds: float) -> list[str]:
     tuning = tune(model, folder, seconds, f"--plugins={NAIVE_PLUGIN}")
     builds: dict[str, dict[str, Any]] = {"naive": plugins, "searched": {**plugins, "tuning": tuning}, "default": {}}
     times, flops = kernel_seconds(model, builds)
-    heading("Schedule", "Median, ms", "GFLOP/s", "Of the default's speed")
+    heading("Schedule", "Best, ms", "GFLOP/s", "Of the default's speed")
     for name, taken in zip(builds, times, strict=True):
         row(name, f"{taken * 1e3:.2f}", f"{flops / taken / 1e9:.0f}", f"{times[2] / taken:.0%}")
     return ["the search fell short of the default"] if times[2] / times[1] < LEAST_SHARE_OF_DEFAULT else []
@@ -137,7 +140,7 @@ def whole_models(folder: Path, seconds: float, only: str) -> list[str]:
                 misses.append(f"{model.name} gives another {name} when tuned")
         runs = {"default": functools.partial(default.run, inputs), "tuned": functools.partial(tuned.run, inputs)}
         before, after = median_seconds(runs, rounds=15).values()
-        records = tuning.read_text().count('"structure"')
+        records = record_count(tuning)
         row(model.name, f"{before * 1e3:.3g}", f"{after * 1e3:.3g}", f"{before / after:.2f}", records)
         if records and after > before * (1 + NOISE):
             misses.append(f"{model.name} is slower when tuned")
@@ -147,23 +150,29 @@ def whole_models(folder: Path, seconds: float, only: str) -> list[str]:
 def tune(model: Subject, folder: Path, seconds: float, *flags: str) -> Path:
     file, dims = folder / f"{model.name}.tuning", [f"--dims={name}={size}" for name, size in model.dims.items()]
     arguments = [str(model.path), f"--output={file}", f"--seconds={seconds}", "--target=native", *dims, *flags]
+    if not seconds and file.exists():
+        return file
     with file.with_suffix(".log").open("w") as log:
         if subprocess.run([sys.executable, "-m", "netbake", "tune", *arguments], stdout=log, stderr=log).returncode:
             sys.exit(file.with_suffix(".log").read_text())
     return file
 
 
+def record_count(file: Path) -> int:
+    return len(read_records(file, str(file)))
+
+
 def kernel_seconds(model: Subject, builds: Mapping[str, Mapping[str, Any]]) -> tuple[list[float], int]:
-    """Medians, taken in turns, and the FLOPs. The profile leaves out the time that Python takes to copy tensors."""
+    """The least times, taken in turns, and the FLOPs. The profile leaves out Python's copying of tensors."""
     compiled = [netbake.compile(model.path, profile=True, **attributes) for attributes in builds.values()]
     inputs, samples = model.inputs(compiled[0].report["inputs"]), [list[int]() for _ in compiled]
-    for _ in range(10):
+    for _ in range(25):
         for build, taken in zip(compiled, samples, strict=True):
             end = time.perf_counter() + 0.03
             while time.perf_counter() < end:
                 build.run(inputs)
                 taken.append(sum(timing.latest_ns for timing in build.profile.timings()))
-    return [statistics.median(taken) / 1e9 for taken in samples], compiled[0].report["flops"]
+    return [min(taken) / 1e9 for taken in samples], compiled[0].report["flops"]
 
 
 def heading(*cells: str) -> None:

@@ -38,6 +38,7 @@ def tuned(project, monkeypatch, times, target="native"):
         ({(0, 1): [0.5, 0.5]}, [0, 1]),
         ({(0, 1): [0.5, 0.99], (0,): [0.5, 1]}, [0]),  # within noise
         ({(0, 1): [2, 0.5], (1,): [1, 0.5]}, [1]),  # fast only by itself
+        ({(0, 1): [0.5, 0.99], (0,): [1.1, 0.5]}, []),  # by luck, the first time
         ({(0, 1): [0.9, 1.5], (0,): [0.9, 1.5]}, []),  # at its neighbour's cost
     ],
 )

@@ -67,11 +67,18 @@ class Tuner:
     def keep(self) -> list[Row]:
         """Writes the champions that are clearly faster in the whole model, if the model is then faster too."""
         kept = self._kept
+        winners: Sequence[Task] = []
         if (found := self._with_champions(self._tasks)) != kept:
             default, before, after = self._whole.race([{}, kept, found])
-            found = self._with_champions([t for t in self._tasks if _has_won(t, found, default, before, after)])
-        # The figures that chose the winners flatter them, so these are measured afresh.
-        default, before, after = self._whole.race([{}, kept, found], ROUNDS if kept or found else 2)
+            winners = [task for task in self._tasks if _has_won(task, found, default, before, after)]
+        # The figures that chose the winners flatter them, so they have to stay ahead when measured afresh.
+        while True:
+            found = self._with_champions(winners)
+            default, before, after = self._whole.race([{}, kept, found], ROUNDS if kept or found else 2)
+            ahead = [task for task in winners if np.median(_time_in(after, task)) < np.median(_time_in(before, task))]
+            if ahead == winners:
+                break
+            winners = ahead
         if np.median(before.sum(axis=1) - after.sum(axis=1)) <= 0:
             found, after = kept, before
         rows = []
