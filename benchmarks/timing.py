@@ -6,6 +6,7 @@ import platform
 import re
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def peak_flops() -> float:
         schedule.vectorize(lane)
         function = netbake.build(schedule)
     arrays = [np.ones(tensor.shape, np.float32) for tensor in (a, b, c)]
-    return 2 * c.size * depth * repeats / median_seconds({"peak": lambda: function(*arrays)}, rounds=5)["peak"]
+    return 2 * c.size * depth * repeats / min(timeit.repeat(lambda: function(*arrays), number=1, repeat=300))
 
 
 def processor() -> str:

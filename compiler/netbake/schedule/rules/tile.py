@@ -151,7 +151,9 @@ class _Estimate:
     def operand_fetch(self, access: Access) -> float:
         if not access.can_pack and is_worth_packing(self.nest, access, self.along):
             return 1 + 4 * self.width / _reuse(self.nest, access)
-        return self.fetch(access)
+        # Vectors of a large operand come from further away than the scalars that they are multiplied by.
+        is_distant = _moves(access, self.along) and access.tensor.nbytes > core().level1_bytes
+        return self.fetch(access) + is_distant / 20
 
     def results_cycles(self) -> float:
         nest, along = self.nest, self.along
