@@ -12,7 +12,7 @@ from netbake.lowering import ir
 from netbake.lowering.ir import Body, For, Let, LoopFunction, Prefetch, Stmt, Store
 from netbake.schedule.state import LoopKind
 from netbake.te import index
-from netbake.te.expr import Op
+from netbake.te.expr import Op, Var
 from netbake.te.rewrite import substituter
 
 MOST_PEELED = 3  # iterations at one border
@@ -49,7 +49,9 @@ def _cuts(loop: For) -> list[int]:
     cuts, last = {0, loop.var.extent}, loop.var.extent
     for value in tested:
         step = index.stride(value, loop.var)
-        if step and not value.variables.isdisjoint(tile) and value.variables <= kinds.keys():
+        # Peeling would not settle a test that also turns on a quotient of other loops.
+        is_linear = all(isinstance(term, Var) for term in index.parts(value)[0])
+        if step and is_linear and not value.variables.isdisjoint(tile) and value.variables <= kinds.keys():
             # The test is `step * i + rest >= 0`: find where it turns for the least and for the greatest rest.
             turns = [-(rest // step) if step > 0 else rest // -step + 1 for rest in (value - loop.var * step).bounds]
             first, end = sorted(min(max(turn, 0), last) for turn in turns)
