@@ -35,7 +35,7 @@ def checked(dtype: str) -> str:
 
 def to_numpy(dtype: str) -> np.dtype[Any]:
     if dtype == "bfloat16" and dtype not in _NUMPY:
-        import ml_dtypes  # most of a second for each process, and few models need it
+        import ml_dtypes  # few models need it
 
         _NUMPY[dtype] = np.dtype(ml_dtypes.bfloat16)
     return _NUMPY[dtype]
