@@ -14,6 +14,7 @@ from typing import Literal, TypeAlias
 from netbake.errors import NetbakeError, blame
 
 TIMEOUT_SECONDS = 60  # of silence, not of the whole download
+LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def find(file: Reference, locate: Locate) -> Path:
         ) from None
     except OSError as error:
         raise NetbakeError(f'cannot read "{show(file)}": {error.strerror}') from None
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_POINTER):
         raise NetbakeError(f'"{show(file)}" is a Git LFS pointer, not the file itself', hint="Run `git lfs pull`.")
     if start.startswith((b"<!doctype html", b"<html")):
         raise NetbakeError(f'"{show(file)}" is a web page', hint="Download it again, from the link to the raw file.")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from netbake import te
-from netbake.graph.program import Program, axes_of
-from netbake.te import Expr, dtypes
+from netbake.graph.program import Program
+from netbake.te import Expr, dtypes, index
 from netbake.te.expr import Load, Op, Reduce, Var
 from netbake.te.rewrite import replace, substitute
 from netbake.te.tensor import Block
@@ -55,7 +55,7 @@ def _fold(program: Program, block: Block) -> list[Block] | None:
     def stored(expr: Expr, order: list[Var]) -> Expr:
         used = [var for var in dict.fromkeys([*order, *counters]) if var in expr.variables]
         tensor = te.placeholder([var.extent for var in used], expr.dtype, name="folded")
-        axes = axes_of(tensor.shape)
+        axes = index.axes_of(tensor.shape)
         recipes.append(Block(tensor, axes, substitute(expr, dict(zip(used, axes, strict=True)))))
         return tensor[used]
 

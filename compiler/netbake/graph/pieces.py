@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from netbake.graph.program import Piece, Program, axes_of
+from netbake.graph.program import Piece, Program
 from netbake.te import Expr, Tensor, index
 from netbake.te.expr import Const, Load, Op
 from netbake.te.rewrite import redirect
@@ -28,7 +28,7 @@ def _parts(program: Program, block: Block) -> list[Block]:
     for start, end in itertools.pairwise([0, *cuts, whole.shape[axis]]):
         corner = tuple(start if n == axis else 0 for n in range(whole.ndim))
         part = Tensor(whole.name, (*whole.shape[:axis], end - start, *whole.shape[axis + 1 :]), whole.dtype)
-        axes = axes_of(part.shape)
+        axes = index.axes_of(part.shape)
         program.pieces[part] = Piece(whole, corner)
         program.credit(part, whole)
         parts += _parts(program, Block(part, axes, block.at([at + n for at, n in zip(axes, corner, strict=True)])))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from netbake import te
 from netbake.graph.ir import Graph, Node
 from netbake.graph.tracing import tap, traced_values
-from netbake.te import Expr, Tensor, index
+from netbake.te import Expr, Tensor
 from netbake.te.expr import Load
 from netbake.te.function import collect_blocks
 from netbake.te.rewrite import rewrite
@@ -146,7 +146,3 @@ def drop_unused(program: Program) -> None:
             needed.add(tensor)
             pending += [*parts[tensor], *(program.blocks[tensor].inputs if tensor in program.blocks else ())]
     program.reset([block for block in program.blocks.values() if block.output in needed])
-
-
-def axes_of(shape: Sequence[int]) -> tuple[te.expr.Var, ...]:
-    return tuple(index.counter(f"i{axis}", extent) for axis, extent in enumerate(shape))

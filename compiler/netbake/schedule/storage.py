@@ -28,7 +28,7 @@ def pack(state: State, stage: Stage, name: str) -> Stage | None:
         raise NetbakeError(f'"{name}" cannot be copied while its repeat is still writing it')
     taken = {param.name for param in state.function.params} | {other.name for other in state.stages}
     copy = Tensor(unique_name(f"{name}_packed", taken), tensor.shape, tensor.dtype)
-    axes = tuple(index.counter(f"i{axis}", extent) for axis, extent in enumerate(tensor.shape))
+    axes = index.axes_of(tensor.shape)
     stage.block = stage.block.with_body(redirect(stage.block.body, {tensor: copy}))
     state.packed_for[copy] = stage
     is_in_turn = [other.block.step is not None and other.block.step is stage.block.step for other in state.stages]

@@ -29,6 +29,10 @@ def counter(name: str, extent: int) -> Var:
     return Var(name, extent, 0)
 
 
+def axes_of(shape: Sequence[int]) -> tuple[Var, ...]:
+    return tuple(counter(f"i{axis}", extent) for axis, extent in enumerate(shape))
+
+
 def parts(index: Expr) -> tuple[Terms, int]:
     """The factor of each term, and the constant offset."""
     match index:

@@ -35,7 +35,7 @@ def repeat(count: int, initial: Sequence[Tensor], turn: Callable[..., Sequence[T
             blocks.append(Block(block.output, block.axes, block.body, step))
             varying.add(block.output)
     for history, result in zip(histories, results, strict=True):
-        axes = [index.counter(f"i{axis}", extent) for axis, extent in enumerate(result.shape)]
+        axes = index.axes_of(result.shape)
         blocks.append(Block(history, (step, *axes), result[axes], step))
     for history in histories:
         history.source = tuple(blocks)

@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from netbake.errors import NetbakeError, blame
+from netbake.frontend.files import LFS_POINTER
 from netbake.frontend.limits import check_tensor
 from netbake.graph.builder import Loader
 from netbake.ops.casting import element_type
@@ -21,7 +22,6 @@ from netbake.te.dtypes import Array
 Locate = Callable[[str], Path]
 
 MAX_FILE_BYTES = 2**31 - 1  # Protocol Buffers' own limit
-_LFS_POINTER = b"version https://git-lfs"
 _LFS_ERROR = "is a Git LFS pointer, not the data that it stands for"
 _LFS_HINT = "Run `git lfs pull`."
 
@@ -68,7 +68,7 @@ def _mend_text(message: Message) -> None:
 def _not_a_model(data: bytes) -> NetbakeError:
     if not data:
         return NetbakeError("the file is empty")
-    if data.startswith(_LFS_POINTER):
+    if data.startswith(LFS_POINTER):
         return NetbakeError(f"the file {_LFS_ERROR}", hint=_LFS_HINT)
     if data.startswith((b"PK\x03\x04", b"\x80")):
         hint = "Convert a PyTorch model with torch.onnx.export; unpack an archive first."
@@ -155,10 +155,10 @@ def _open_external(tensor: onnx.TensorProto, name: str, location: str, locate: L
     path = locate(location)
     try:
         with path.open("rb") as file:
-            start, available = file.read(len(_LFS_POINTER)), path.stat().st_size
+            start, available = file.read(len(LFS_POINTER)), path.stat().st_size
     except OSError as error:
         raise NetbakeError(f'cannot read the external data "{location}": {error.strerror}') from None
-    if start == _LFS_POINTER:
+    if start == LFS_POINTER:
         raise NetbakeError(f'"{location}" {_LFS_ERROR}', hint=_LFS_HINT)
     if available < (end := int(offset) + size):
         raise NetbakeError(f'"{location}" is truncated: it has {available} bytes, and "{name}" ends at {end}')

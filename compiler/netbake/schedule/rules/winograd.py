@@ -192,7 +192,7 @@ def _schedule(schedule: Schedule, goal: Goal, convolution: Convolution, size: in
     )
     chunk = even_size(tiles, most, goal.threads if most < tiles else 1)
     chunks, tile = last.split_by_choice(last.fuse(grid), "chunk", chunk, sizes_around(tiles, chunk))
-    width, widths = _panel_vectors(schedule, convolution, tile.extent) * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]
+    width, widths = _panel_vectors(convolution, tile.extent) * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]
     panels, panel = last.split_by_choice(loop[convolution.channel], "panel", width, widths)
     vector, lane = last.split(panel, lanes)
     last.reorder([chunks, panels, tile, vector, y, x, loop[None], lane])
@@ -228,7 +228,7 @@ def _transform_columns(nest: Nest, lanes: int) -> None:
     nest.vectorize(lane)
 
 
-def _panel_vectors(schedule: Schedule, convolution: Convolution, rows: int) -> int:
+def _panel_vectors(convolution: Convolution, rows: int) -> int:
     """The width of the best register tile for the products."""
     columns = math.ceil(convolution.channel.extent / core().lanes(4))
 
