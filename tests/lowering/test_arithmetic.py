@@ -59,10 +59,11 @@ def assert_same_floats(actual, expected):
     [
         (te.exp, np.exp, 2.0**-125),
         (te.log, np.log, 0),
+        (te.log1p, np.log1p, 1e-44),
         (te.tanh, np.tanh, 1e-44),
         (te.erf, np.vectorize(math.erf), 1e-44),
     ],
-    ids=["exp", "log", "tanh", "erf"],
+    ids=["exp", "log", "log1p", "tanh", "erf"],
 )
 def test_approximations_are_within_a_few_roundings(run, function, reference, atol):
     x = floats()

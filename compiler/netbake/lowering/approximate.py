@@ -1,4 +1,4 @@
-"""Spells exp, log, tanh and erf of float32 as arithmetic, so that they vectorise and agree on every target.
+"""Spells exp, log, log1p, tanh and erf of float32 as arithmetic, so that they vectorise and agree on every target.
 
 The coefficients are minimax fits of the relative error, which stays near one rounding of float32.
 """
@@ -74,6 +74,12 @@ def _log(x: Expr) -> Expr:
     return te.where(x > 0, te.where(x < math.inf, finite, x), not_positive)
 
 
+def _log1p(x: Expr) -> Expr:
+    """The second term puts back what rounding took from `1 + x`, which is all of a tiny x."""
+    rounded = 1 + x
+    return _log(rounded) + te.where((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, 0)
+
+
 def _saturating(x: Expr, limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Expr:
     """An odd function that has reached 1 at `limit`, as x P(x²) / Q(x²)."""
     x = _clamp(x, -limit, limit)
@@ -93,4 +99,4 @@ def _erf(x: Expr) -> Expr:
     return _saturating(x, 4.5, numerator, denominator)
 
 
-_FORMULAS: dict[str, Callable[[Expr], Expr]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf}
+_FORMULAS: dict[str, Callable[[Expr], Expr]] = {"exp": _exp, "log": _log, "log1p": _log1p, "tanh": _tanh, "erf": _erf}

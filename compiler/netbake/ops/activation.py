@@ -1,4 +1,4 @@
-"""Activation functions. They use exp, log, tanh and erf where they can, because those vectorise."""
+"""Activation functions. They use exp, log, log1p, tanh and erf where they can, because those vectorise."""
 
 import math
 
@@ -105,13 +105,7 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @operator("Softplus")
 def softplus(x: Tensor) -> Tensor:
-    def element(x: Expr) -> Expr:
-        # The second term puts back what rounding took from `1 + small`, which is all of it in the far tail.
-        small = te.exp(-abs(x))
-        rounded = 1 + small
-        return te.maximum(x, 0) + (te.log(rounded) + (small - (rounded - 1)) / rounded)
-
-    return te.elementwise(element, x, name="softplus")
+    return te.elementwise(lambda x: te.maximum(x, 0) + te.log1p(te.exp(-abs(x))), x, name="softplus")
 
 
 @operator("Softsign")
