@@ -108,11 +108,12 @@ class _Writer:
             steps = self.nest(stage, loops, guards + conditions, update(totals), is_main=True)
 
         clear = _assign(totals, identity(reduction.combiner, term.dtype))
-        total = _across_lanes(reduction.combiner, totals, lanes[0]) if lanes else totals
+        folds = _fold_lanes(reduction.combiner, totals, lanes[0]) if lanes else ()
+        total = substitute(totals, dict.fromkeys(lanes, index.ZERO))
         body = (
             *self.nest(stage, tile + lanes, tile_guards, (clear,)),
             *steps,
-            *self.nest(stage, tile, tile_guards, store(total)),
+            *self.nest(stage, tile, tile_guards, (*folds, *store(total))),
         )
         return (Allocate(totals.tensor, None, body),)
 
@@ -177,14 +178,18 @@ def _combine(combiner: str, total: Expr, term: Expr) -> Expr:
     return arithmetic.make("fma", (term, arithmetic.const(1, term.dtype), total), term.dtype)
 
 
-def _across_lanes(combiner: str, partial: Expr, lane: Var) -> Expr:
-    """Folds the upper half of the lanes onto the lower until one is left, as vector units do."""
-    values = [substitute(partial, {lane: index.constant(n)}) for n in range(lane.extent)]
-    while len(values) > 1:
-        half = (len(values) + 1) // 2
-        folded = [arithmetic.make(combiner, pair, partial.dtype) for pair in zip(values, values[half:], strict=False)]
-        values = folded + values[len(folded) : half]
-    return values[0]
+def _fold_lanes(combiner: str, partial: Load, lane: Var) -> Body:
+    """Folds the upper half of the lanes onto the lower, until the first holds the total."""
+    body: Body = ()
+    count = lane.extent
+    while count > 1:
+        kept = (count + 1) // 2
+        var = index.counter(lane.name, count - kept)
+        lower, upper = (substitute(partial, {lane: var + start}) for start in (0, kept))
+        assert isinstance(lower, Load)
+        fold = _assign(lower, arithmetic.make(combiner, (lower, upper), partial.dtype))
+        body, count = (*body, *ir.loop(var, LoopKind.VECTORIZED, (fold,))), kept
+    return body
 
 
 def _when_needed(body: Expr, part: Expr) -> Expr:
