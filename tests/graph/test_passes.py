@@ -62,6 +62,41 @@ def test_attention_is_one_kernel():
     assert len(kernels_of(text, {name: noise(2, 9, 8, seed=seed) for seed, name in enumerate("qkv")})) == 1
 
 
+def test_attention_scales_its_results_and_not_its_weights():
+    text = "g (float[2,9,7] s, float[2,7,5] v) => (y) { p = Softmax(s)  y = MatMul(p, v) }"
+    [kernel] = kernels_of(text, {"s": noise(2, 9, 7), "v": noise(2, 7, 5)})
+    assert [block.output.shape for block in kernel.blocks].count((2, 9, 7)) == 1
+
+
+@pytest.mark.parametrize("scale", [(9, 1), (1, 7), (9, 7), ()])
+@pytest.mark.parametrize("last", ["y = MatMul(m, v)", "p = MatMul(m, v)  y = Add(p, m)", "y = Gemm<transB=1>(m, m)"])
+def test_any_scale_before_a_product_keeps_its_meaning(scale, last):
+    text = f"g (float[9,7] x, float{list(scale) or ''} s, float[7,7] v) => (y) {{ m = Mul(x, s)  {last} }}"
+    assert kernels_of(text, {"x": noise(9, 7), "s": noise(*scale, seed=1), "v": noise(7, 7)})
+
+
+def test_operands_that_share_a_tensor_are_arguments_of_their_own():
+    text = """g (float[40,96] x) => (y) {
+        q, k, v = Split<axis=1, num_outputs=3>(x)  s = Gemm<transB=1>(q, k)  p = Softmax(s)  y = MatMul(p, v) }"""
+    [kernel] = kernels_of(text, {"x": noise(40, 96)})
+    assert [tensor.shape for tensor in kernel.tensors] == [(40, 32)] * 4
+
+
+def test_a_tensor_times_itself_is_two_arguments():
+    [kernel] = kernels_of("g (float[40,24] x) => (y) { y = Gemm<transB=1>(x, x) }", {"x": noise(40, 24)})
+    assert [tensor.shape for tensor in kernel.tensors] == [(40, 24), (40, 24), (40, 40)]
+
+
+def test_a_constant_border_leaves_the_channels_last():
+    text = """g (float[1,3,6,7] x) => (y) {
+        a = Conv(x, first)  p = Pad(a, pads, fill)  y = Conv<group=16>(p, second) }"""
+    constants = {"pads": np.int64([0, 0, 1, 1, 0, 0, 2, 2]), "fill": np.float32(0.5)}
+    *_, last = kernels_of(
+        text, {"x": noise(1, 3, 6, 7)}, first=noise(16, 3, 1, 1), second=noise(16, 1, 3, 3), **constants
+    )
+    assert last.tensors[0].shape == (1, 9, 10, 16)
+
+
 @pytest.mark.parametrize("rows", [1, 5])
 def test_softmax_is_one_kernel(rows):
     assert len(kernels_of(f"g (float[{rows},10] x) => (y) {{ y = Softmax(x) }}", {"x": noise(rows, 10)})) == 1

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from netbake.graph.ir import Graph, Node
+from netbake.graph.pieces import narrow_operands
 from netbake.graph.program import Program
 from netbake.graph.recipe import Recipe, derive, recipe_from_json, recipe_to_json
 from netbake.schedule.rules.rows import is_shared
@@ -87,7 +88,7 @@ def cut_kernels(program: Program, graph: Graph) -> Kernels:
             {node for block in blocks for node in program.nodes.get(block.output, ())}, key=ranks.__getitem__
         )
         layers = tuple(dict.fromkeys(node.layer for node in nodes))
-        function, params = _function(program, blocks, _label(nodes))
+        function, params = _function(program, narrow_operands(program, blocks), _label(nodes))
         kernels.append(Kernel(function, tuple(argument(param, ("", *layers)[-1]) for param in params), layers))
     named = tuple(Tensor(name, tensor.shape, tensor.dtype) for tensor, (_, name) in buffers.items())
     return Kernels(named, len(graph.inputs), len(graph.outputs), len(graph.state), tuple(kernels))

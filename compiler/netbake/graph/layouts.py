@@ -18,7 +18,7 @@ LEAST_CHANNELS = 8
 
 
 def choose_layouts(program: Program) -> None:
-    """The first block that writes a tensor decides. Axes are really permuted, so every tensor stays row-major."""
+    """The first block that computes part of a tensor decides. Axes are really permuted, so tensors stay row-major."""
     orders: dict[Tensor, Sequence[int]] = {}
     permuted: dict[Tensor, Tensor] = {}
 
@@ -37,7 +37,8 @@ def choose_layouts(program: Program) -> None:
 
     decided = set(program.outputs)
     for block in program.running():
-        if (root := program.root(block.output).whole) not in decided:
+        is_filler = all(tensor in program.constants for tensor in block.inputs)  # such as the border of a padding
+        if not is_filler and (root := program.root(block.output).whole) not in decided:
             decided.add(root)
             reads = [_permute(load.indices, order_of(load.tensor)) for load in _by_size(program, block)]
             if (axis := _weighted_axis(program, block)) is None and reads:

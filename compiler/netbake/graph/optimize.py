@@ -12,6 +12,7 @@ from netbake.graph.kernels import Kernels, cut_kernels
 from netbake.graph.layouts import choose_layouts
 from netbake.graph.pieces import drop_copies, split_concatenations
 from netbake.graph.program import drop_unused, expand
+from netbake.graph.scales import defer_scales
 
 GRAPH_PASSES = (
     drop_unused,
@@ -23,6 +24,7 @@ GRAPH_PASSES = (
     inline_maps,
     fuse_epilogues,
     fold_batch_norm,
+    defer_scales,
     inline_leftovers,
     drop_copies,
     drop_unused,

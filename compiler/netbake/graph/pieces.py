@@ -1,13 +1,14 @@
-"""Lets blocks write straight into their place in a concatenation or an output."""
+"""Lets blocks write straight into their place in a concatenation or an output, and read just their part of a tensor."""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 from netbake.graph.program import Piece, Program
 from netbake.te import Expr, Tensor, index
 from netbake.te.expr import Const, Load, Op
-from netbake.te.rewrite import redirect
+from netbake.te.rewrite import redirect, replace
 from netbake.te.tensor import Block
 
 
@@ -76,3 +77,33 @@ def drop_copies(program: Program) -> None:
             if block.output not in copies
         ]
     )
+
+
+def narrow_operands(program: Program, blocks: Sequence[Block]) -> list[Block]:
+    """Gives each operand of a product a tensor of its own, which a schedule can copy without the others.
+
+    Attention often finds its queries, keys and values side by side in one tensor.
+    """
+    written, narrowed = {block.output for block in blocks}, []
+    for block in blocks:
+        operands = [factor for factor in block.product or () if isinstance(factor, Load)]
+        is_shared = len(set(operands)) == 2 and operands[0].tensor is operands[1].tensor
+        body = block.body
+        for load in dict.fromkeys(operands):
+            if load.tensor in written or load.tensor in program.constants:
+                continue
+            corner, shape = _box(load)
+            part = Tensor(load.tensor.name, shape, load.dtype)
+            if part.size and (is_shared or 2 * part.size <= load.tensor.size):
+                program.pieces[part] = Piece(load.tensor, corner)
+                indices = tuple(at - start for at, start in zip(load.indices, corner, strict=True))
+                body = replace(body, load, Load(part, indices, 1))
+        narrowed.append(block.with_body(body))
+    return narrowed
+
+
+def _box(load: Load) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The corner and the shape of what it reads. Whatever falls outside the tensor lies under a guard."""
+    corner = tuple(max(at.bounds[0], 0) for at in load.indices)
+    ends = (min(at.bounds[1] + 1, extent) for at, extent in zip(load.indices, load.tensor.shape, strict=True))
+    return corner, tuple(max(end - start, 0) for start, end in zip(corner, ends, strict=True))
