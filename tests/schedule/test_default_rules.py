@@ -1,13 +1,16 @@
 """Default schedules at every vector width, at sizes that leave tails, against ONNX Runtime."""
 
 import random
+import re
 
 import numpy as np
 import pytest
 from onnx import helper
 
-from netbake import Target
+from netbake import Schedule, Target
+from netbake.graph.optimize import optimize
 from netbake.run.model import compile_imported
+from netbake.schedule.rules import Goal, default_schedule
 from support.onnx_graphs import imported, make_model, noise, run_onnxruntime
 
 # A key decides the tiles, and LLVM runs vectors of any width on this machine.
@@ -110,6 +113,29 @@ def test_random_convolutions(seed):
 def test_winograd_is_chosen_by_shape(key, shape, channels, pads, algorithm):
     report = check(*sandwich(shape, channels, [3, 3], pads=pads), key)
     assert [kernel["algorithm"] for kernel in report["kernels"]] == ["direct", algorithm, "direct"]
+
+
+def tiles_of(nodes, inputs, constants):
+    """The rule's pick for each block that reduces, with AVX-512, as (rows, vectors)."""
+    picks = []
+    for kernel in optimize(imported(make_model(nodes, inputs, constants, ["y"])).graph).kernels:
+        with Target("x86-64-v4"):
+            default_schedule(schedule := Schedule(kernel.function), Goal())
+        labels = re.findall(r"decision=.(\d+) rows of [\w.]+, (\d+) vectors", schedule.trace.as_python())
+        picks += [tuple(map(int, label)) for label in labels]
+    return picks
+
+
+@pytest.mark.parametrize(("depth", "rows"), [(1000, 14), (1024, 7)])
+def test_rows_a_page_apart_do_not_outnumber_the_ways_of_the_cache(depth, rows):
+    node = helper.make_node("MatMul", ["x", "w"], ["y"])
+    assert tiles_of([node], {"x": noise(28, depth)}, {"w": noise(depth, 32)}) == [(rows, 2)]
+
+
+@pytest.mark.parametrize("width", [8, 24])
+def test_narrow_groups_are_read_in_place(width):
+    nodes, inputs, constants = sandwich([1, 13 * width, 14, 14], 13 * width, [3, 3], group=13, pads=[1] * 4)
+    assert check(nodes, inputs, constants, "avx512")["arena_bytes"] < 2.1 * 13 * width * 14 * 14 * 4
 
 
 def test_size_is_not_traded_for_speed():

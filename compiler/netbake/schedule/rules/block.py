@@ -20,7 +20,6 @@ from netbake.schedule.rules.tile import (
     lanes_of,
     operation_count,
 )
-from netbake.schedule.state import Loop
 from netbake.target.core import CACHE_LINE, core
 from netbake.te.expr import Var
 
@@ -51,13 +50,11 @@ def arrange_block(nest: Nest, goal: Goal) -> None:
 
 def _place_copy(nest: Nest, copy: BlockHandle, moving: frozenset[Var]) -> None:
     """Inside as many of the chain's loops as it can be without copying anything twice."""
-    own = [Loop(nest.stage, var) for var in nest.stage.loops if var not in nest.state.free_loops(nest.stage)]
-    around = [loop for loop in [*reversed(list(nest.stage.enclosing())), *own] if loop.var.extent > 1]
     source = nest.state.producer(nest.schedule.stage(copy).block.inputs[0])
     if source is not None and source.site is not None:
         sites = [source.site]  # it exists nowhere else
     else:
-        sites = list(itertools.takewhile(lambda loop: loop.var in moving, around))
+        sites = list(itertools.takewhile(lambda loop: loop.var in moving, nest.around))
     if sites and nest.stage.block.step is None:
         nest.schedule.compute_at(copy, Nest(nest.schedule, sites[-1].stage.name).handles[sites[-1].var])
 
@@ -94,6 +91,12 @@ def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
         lanes = lanes_of(nest)
         vectors, lane = nest.split_by_choice(vector, "lanes", lanes, [2 * lanes, 4 * lanes, max(lanes // 2, 1)])
         outer, inner = [*outer, vectors], [lane]
+        # A gather uses one element of each cache line. The next turns should use the rest, before the lines are gone.
+        gathered = [access for access in nest.sources if not access.can_pack and access.stride(lane) not in (0, 1)]
+        across = [var for var in outer[:-1] if any(access.stride(var) == 1 for access in gathered)]
+        if across:
+            lines, line = nest.split(across[0], CACHE_LINE // nest.element_bytes)
+            outer = [*(lines if var is across[0] else var for var in outer), line]
     _finish(nest, outer, inner, threads)
     if inner:
         nest.vectorize(inner[0])
@@ -146,7 +149,11 @@ def _unroll_steps(nest: Nest, steps: list[Var], tile: Tile, tile_loops: list[Var
     # Unrolling a tap across a border triples the code. In depthwise layers, which are many, that gains just 4%.
     is_depthwise = all(not access.address.variables.isdisjoint(tile_loops[-1:]) for access in nest.operands)
     borders = [at.variables for at in nest.positions if is_depthwise and at.variables.isdisjoint(tile_loops)]
-    plain = [var for var in steps if var.extent <= 7 and not any(var in border for border in borders)]
+    # The taps of a window meet the same pixels again, and compilers keep those in registers, even if totals must go.
+    is_full = tile.rows * (tile.vectors + 1) + tile.vectors >= core().registers
+    scalars = [access for access in nest.operands if is_full and access.address.variables.isdisjoint(tile_loops[-1:])]
+    windows = [at.variables for access in scalars for at in access.indices if not at.variables.isdisjoint(tile_loops)]
+    plain = [var for var in steps if var.extent <= 7 and not any(var in rolled for rolled in borders + windows)]
     first = min((n for n in fitting if all(var in plain for var in steps[n:])), default=len(steps))
     others = [len(steps) - n for n, count in enumerate(copies) if count <= 4 * MOST_UNROLLED_STEPS]
     first = len(steps) - nest.choose("unrolled loops", len(steps) - first, others)

@@ -90,7 +90,7 @@ def _share_rows(last: Nest, names: list[str], goal: Goal) -> None:
     work = sum(work_of(Nest(schedule, stage.name)) for stage in stages)
     threads = goal.threads if work >= LEAST_PARALLEL_WORK else 1
     has_products = any(stage.block.product is not None for stage in stages)
-    budget = core().level2_bytes // 2 if has_products else core().level1_bytes // 4
+    budget = core().level1_bytes if has_products else core().level1_bytes // 4
     others = [int(budget * scale) for scale in (0.5, 2, 0.25, 4, 0.0625, 16)]
     budget = last.choose("bytes held", budget, [size for size in others if size < 2 * held])
     if held <= budget and threads == 1:

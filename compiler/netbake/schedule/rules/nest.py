@@ -13,6 +13,7 @@ from netbake.schedule import storage
 from netbake.schedule.instruction import BlockHandle, LoopHandle
 from netbake.schedule.rules.choices import Plain, choose, choose_labelled
 from netbake.schedule.schedule import Schedule
+from netbake.schedule.state import Loop
 from netbake.te import dtypes, index
 from netbake.te.expr import Expr, Load, Lookup, Op, Var
 from netbake.te.tensor import Tensor
@@ -74,6 +75,12 @@ class Nest:
     def loops(self) -> list[Var]:
         """Those that are still to be arranged."""
         return [var for var in self.state.free_loops(self.stage) if var.extent > 1]
+
+    @property
+    def around(self) -> list[Loop]:
+        """The loops that are already settled outside those, from the outermost."""
+        own = [Loop(self.stage, var) for var in self.stage.loops if var not in self.state.free_loops(self.stage)]
+        return [loop for loop in [*reversed(list(self.stage.enclosing())), *own] if loop.var.extent > 1]
 
     @property
     def output_loops(self) -> list[Var]:

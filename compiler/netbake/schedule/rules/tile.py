@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from netbake.schedule.rules.nest import Access, Nest
 from netbake.target.core import CACHE_LINE, core
@@ -16,6 +18,11 @@ from netbake.te.expr import Expr, Op, Var
 # Current cores start two multiply-adds and two loads in a cycle, and a multiply-add takes four.
 PER_CYCLE = 2
 LATENCY = 4
+LEVEL2_BYTES_PER_CYCLE = 32
+# The level-1 cache holds this many lines for each place in a page.
+CACHE_WAYS, PAGE_BYTES = 8, 4096
+# To gather one element into another layout.
+COPY_CYCLES = 2
 # Copying an operand into a better layout pays once each element is read this many times.
 PACKING_REUSE = 6
 # Each row needs an address, and there are only so many integer registers.
@@ -23,7 +30,10 @@ MOST_ROWS = 14
 # How many of the best tiles a tuner may try: in all, and for each pair of loops.
 TUNED_TILES, TUNED_TILES_OF_A_KIND = 24, 4
 
-_COSTLY = {"div": 6, "sqrt": 8, "exp": 14, "log": 28, "tanh": 20, "erf": 22}
+# A guard tests counters, which unrolling and peeling settle.
+_COSTS = {"guard": 0, "div": 6, "sqrt": 8, "exp": 14, "log": 28, "log1p": 40, "tanh": 20, "erf": 22}
+
+Size: TypeAlias = tuple[int, int]  # rows and vectors
 
 
 @dataclass(frozen=True)
@@ -46,17 +56,24 @@ def lanes_of(nest: Nest) -> int:
 
 def operation_count(expr: Expr | None) -> int:
     nodes = [] if expr is None else expr.walk()
-    return sum(_COSTLY.get(node.name, 1) for node in nodes if isinstance(node, Op) and node.reads_data)
+    return sum(_COSTS.get(node.name, 1) for node in nodes if isinstance(node, Op) and node.reads_data)
 
 
-def step_cycles(operations: float, loads: float) -> float:
-    """For one step of a reduction. The small terms stand for traffic from the caches and for the loop itself."""
-    return max(operations / PER_CYCLE, loads / PER_CYCLE, LATENCY) + loads / 12 + 1 / 4
+def tile_cycles(whole: Size, tile: Size, work: Callable[[int, int], tuple[float, float]]) -> float:
+    """For one step of a reduction, in the tiles and tails that cover `whole`. `work` counts operations and loads."""
+    total = 0.0
+    for (row_count, rows), (column_count, vectors) in itertools.product(*map(_pieces, whole, tile)):
+        operations, loads = work(rows, vectors)
+        # The small terms stand for traffic from the caches and for the loop itself.
+        cycles = max(operations / PER_CYCLE, loads / PER_CYCLE, LATENCY) + loads / 12 + 1 / 4
+        total += row_count * column_count * cycles
+    return total
 
 
-def pieces(extent: int, size: int) -> list[tuple[int, int]]:
-    """How many whole pieces and how many tails there are, each with its size."""
-    return [(extent // size, size), (int(extent % size > 0), extent % size)]
+def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
+    """How many whole pieces there are, and then the tail if there is one, each with its size."""
+    count, tail = divmod(extent, size)
+    return [(count, size), (1, tail)] if tail else [(count, size)]
 
 
 def is_reused(nest: Nest, access: Access) -> bool:
@@ -114,6 +131,13 @@ def _reuse(nest: Nest, access: Access) -> float:
     return math.prod(var.extent for var in nest.loops) / access.elements_over(nest.loops)
 
 
+def _copy_cycles(nest: Nest, access: Access) -> float:
+    """One copy serves all the turns of the outer loops that do not move the operand."""
+    moving = frozenset().union(*(at.variables for at in access.indices))
+    turns = math.prod(loop.var.extent for loop in nest.around if loop.var not in moving)
+    return COPY_CYCLES * access.elements_over(nest.loops) / turns
+
+
 def _moves(access: Access, var: Var | None) -> bool:
     return var is not None and access.moves_with(var)
 
@@ -138,7 +162,9 @@ class _Estimate:
         extent = 1 if along is None else along.extent
         self.width, self.columns = min(extent, lanes_of(nest)), math.ceil(extent / lanes_of(nest))
         self.work = max(operation_count(nest.term), 1)
-        self.fetches = [(access, self.operand_fetch(access)) for access in nest.operands]
+        copied = [a for a in nest.operands if not a.can_pack and is_worth_packing(nest, a, along)]
+        self.copying = sum(_copy_cycles(nest, access) for access in copied)
+        self.fetches = [(access, 1 if access in copied else self.operand_fetch(access)) for access in nest.operands]
         self.repeats = math.prod(var.extent for var in nest.loops) // extent
 
     def fetch(self, access: Access) -> float:
@@ -149,11 +175,25 @@ class _Estimate:
         return 1 if is_packable else 2 * self.width
 
     def operand_fetch(self, access: Access) -> float:
-        if not access.can_pack and is_worth_packing(self.nest, access, self.along):
-            return 1 + 4 * self.width / _reuse(self.nest, access)
         # Vectors of a large operand come from further away than the scalars that they are multiplied by.
         is_distant = _moves(access, self.along) and access.tensor.nbytes > core().level1_bytes
         return self.fetch(access) + is_distant / 20
+
+    def operand(self, access: Access, cost: float, across: Var | None) -> _Operand:
+        by_column, by_row = _moves(access, self.along), _moves(access, across)
+        # A vector that serves one multiply-add, and then leaves the cache before the next tile can use it.
+        is_spent = by_column and by_row and not self.is_dot
+        if is_spent and access.bytes_over(self.nest.reduction_loops) * self.width > core().level1_bytes:
+            cost = max(cost, PER_CYCLE * core().vector_bytes / LEVEL2_BYTES_PER_CYCLE)
+        return _Operand(by_column, by_row, cost)
+
+    def most_rows(self, across: Var | None) -> int:
+        """Rows that lie a multiple of the page size apart evict each other from one set of the level-1 cache."""
+        if across is None:
+            return 1
+        strides = [(a.stride(across) or 0) * dtypes.size_of(a.tensor.dtype) for a, _ in self.fetches if not a.can_pack]
+        is_crowded = any(stride and stride % PAGE_BYTES == 0 for stride in strides)
+        return min(across.extent, CACHE_WAYS if is_crowded else MOST_ROWS)
 
     def results_cycles(self) -> float:
         nest, along = self.nest, self.along
@@ -174,22 +214,22 @@ class _Estimate:
         others = [var for var in reversed(nest.output_loops) if var is not self.along]
         nearer: collections.Counter[tuple[_Operand, ...]] = collections.Counter()
         for across in [None, *sorted(others, key=lambda var: abs(nest.destination.stride(var) or 0))]:
-            operands = tuple(_Operand(_moves(a, self.along), _moves(a, across), cost) for a, cost in self.fetches)
+            operands = tuple(self.operand(access, cost, across) for access, cost in self.fetches)
             # Among loops that share the same operands, rows that lie far apart compete for cache sets.
             distance = 1 + nearer[operands] / 8
             nearer[operands] += across is not None
-            height = 1 if across is None else across.extent
-            for rows, vectors in self.sizes(operands, height, registers):
-                cycles = sum(
-                    row_count * column_count * step_cycles(r * v * self.work, sum(x.loads(r, v) for x in operands))
-                    for row_count, r in pieces(height, rows)
-                    for column_count, v in pieces(self.columns, vectors)
-                )
+            height, work = 1 if across is None else across.extent, functools.partial(self.step_work, operands)
+            for rows, vectors in self.sizes(operands, self.most_rows(across), registers):
+                cycles = tile_cycles((height, self.columns), (rows, vectors), work)
                 # Ties go to fewer rows and fewer tails, which are copies of the code. Partial sums need adding up.
                 cycles *= distance + rows / 5000 + (height % rows > 0) / 200 + (self.columns % vectors > 0) / 200
                 cycles *= 1.25 if self.wastes_lines(vectors) else 1
                 partials = results * (vectors - 1) / 2 if self.is_dot else 0
-                yield cycles * self.repeats / height + results + partials, Tile(self.along, vectors, across, rows)
+                total = self.copying + cycles * self.repeats / height + results + partials
+                yield total, Tile(self.along, vectors, across, rows)
+
+    def step_work(self, operands: Sequence[_Operand], rows: int, vectors: int) -> tuple[float, float]:
+        return rows * vectors * self.work, sum(operand.loads(rows, vectors) for operand in operands)
 
     def wastes_lines(self, vectors: int) -> bool:
         """Whether a tile uses only part of each cache line that it fetches from far away."""
@@ -197,7 +237,7 @@ class _Estimate:
         streamed = (a for a, _ in self.fetches if _moves(a, self.along) and not a.can_pack)
         return is_partial and any(access.tensor.nbytes > core().level2_bytes // 2 for access in streamed)
 
-    def sizes(self, operands: Sequence[_Operand], height: int, registers: int) -> Iterator[tuple[int, int]]:
+    def sizes(self, operands: Sequence[_Operand], height: int, registers: int) -> Iterator[Size]:
         """The rows and vectors that fit the registers, beside the operands that rows share and a few temporaries."""
         spare = 1 + (not core().fuses_multiply_add) + 2 * (self.work > 1)
         if not self.is_dot and any(operand.by_column and operand.by_row for operand in operands):
@@ -206,4 +246,4 @@ class _Estimate:
             held = sum(vectors if operand.by_column else 1 for operand in operands if not operand.by_row)
             if vectors == 1 or vectors + spare <= registers:
                 most = max((registers - held - spare) // vectors, 1)
-                yield from ((rows, vectors) for rows in range(1, min(most, height, MOST_ROWS) + 1))
+                yield from ((rows, vectors) for rows in range(1, min(most, height) + 1))

@@ -17,7 +17,7 @@ from netbake.schedule.rules.algorithm import Algorithm, Goal
 from netbake.schedule.rules.block import arrange_block
 from netbake.schedule.rules.choices import even_size, sizes_around
 from netbake.schedule.rules.nest import Nest
-from netbake.schedule.rules.tile import PER_CYCLE, pieces, step_cycles
+from netbake.schedule.rules.tile import PER_CYCLE, tile_cycles
 from netbake.schedule.schedule import Schedule
 from netbake.target.core import core
 from netbake.te import Expr, Function, index
@@ -30,8 +30,11 @@ from netbake.te.tensor import Block
 # Where the polynomials are evaluated, besides infinity, for each size of output tile.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
 SIZES = tuple(_POINTS)
-# What one core draws from memory in a cycle. Transformed weights are larger, and each is read once in a run.
-MEMORY_BYTES_PER_CYCLE = 4
+# What one core draws in a cycle, from memory and from the last cache. Transformed weights are larger, and each is read
+# once in a run. Where memory is quicker, counting on it would gain ResNet-18 7%, for half as many parameters again.
+MEMORY_BYTES_PER_CYCLE, CACHE_BYTES_PER_CYCLE = 4, 8
+# In tiles. Fewer would not pay for reading the weights again, and more would only crowd the cache.
+LEAST_CHUNK, MOST_CHUNK = 24, 64
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ class Convolution:
 
     def tiles(self, size: int) -> list[int]:
         return [*(axis.extent for axis in self.batch), *(math.ceil(axis.extent / size) for axis in self.space)]
+
+    def weight_bytes(self, size: int) -> int:
+        return (size + 2) ** 2 * self.depth.extent * self.channel.extent * 4
 
 
 def match_convolution(function: Function) -> Convolution | None:
@@ -100,7 +106,13 @@ def _cycles(convolution: Convolution, size: int) -> float:
     tiles, points = math.prod(convolution.tiles(size)), (size + 2) ** 2
     products = tiles * points * channels * depth / lanes / PER_CYCLE
     transforms = 0 if size == 1 else tiles * points * (channels + depth) / lanes * 5
-    return max(products, points * channels * depth * 4 / MEMORY_BYTES_PER_CYCLE) + transforms
+    rate = CACHE_BYTES_PER_CYCLE if _has_cached_weights(convolution, size) else MEMORY_BYTES_PER_CYCLE
+    return max(products, convolution.weight_bytes(size) / rate) + transforms
+
+
+def _has_cached_weights(convolution: Convolution, size: int) -> bool:
+    """Whether they are few enough to stay in the last cache, which is several times the size of the second."""
+    return convolution.weight_bytes(size) <= 4 * core().level2_bytes
 
 
 def transforms(size: int) -> tuple[Array, Array, Array]:
@@ -184,12 +196,8 @@ def _schedule(schedule: Schedule, goal: Goal, convolution: Convolution, size: in
     grid = [*(loop[axis] for axis in convolution.batch), tile_row, tile_column]
     last.reorder([*grid, loop[convolution.channel], y, x, loop[None]])
 
-    weight_bytes, tile_bytes = (size + 2) ** 2 * depth * convolution.channel.extent * 4, (size + 2) ** 2 * depth * 4
-    most = (
-        tiles
-        if weight_bytes > 4 * core().level2_bytes and tiles <= 64
-        else max(core().level2_bytes // 2 // tile_bytes, 24)
-    )
+    fitting = min(max(core().level2_bytes // 2 // ((size + 2) ** 2 * depth * 4), LEAST_CHUNK), MOST_CHUNK)
+    most = fitting if _has_cached_weights(convolution, size) or tiles > MOST_CHUNK else tiles
     chunk = even_size(tiles, most, goal.threads if most < tiles else 1)
     chunks, tile = last.split_by_choice(last.fuse(grid), "chunk", chunk, sizes_around(tiles, chunk))
     width, widths = _panel_vectors(convolution, tile.extent) * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]
@@ -231,13 +239,5 @@ def _transform_columns(nest: Nest, lanes: int) -> None:
 def _panel_vectors(convolution: Convolution, rows: int) -> int:
     """The width of the best register tile for the products."""
     columns = math.ceil(convolution.channel.extent / core().lanes(4))
-
-    def cycles(height: int, width: int) -> float:
-        return sum(
-            row_count * column_count * step_cycles(r * v, r + v)
-            for row_count, r in pieces(rows, height)
-            for column_count, v in pieces(columns, width)
-        )
-
     tiles = [(h, w) for h in range(1, 15) for w in (1, 2, 4) if h * w + w + 1 <= core().registers]
-    return min(tiles, key=lambda tile: cycles(*tile))[1]
+    return min(tiles, key=lambda tile: tile_cycles((rows, columns), tile, lambda r, v: (r * v, r + v)))[1]
