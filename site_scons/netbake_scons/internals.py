@@ -45,6 +45,12 @@ def scan_whenever_present(is_ours: Callable[[Node], bool]) -> None:
     scanner.scan_check = check
 
 
+def declare_from(directory: Node, targets: Iterable[Node]) -> None:
+    """Relative paths in their commands then start there, as if that directory's build file had declared them."""
+    for target in targets:
+        target.cwd = directory
+
+
 def known_node(env: Env, path: str) -> Node | None:
     """The node at `path`, if a build file has mentioned it."""
     try:

@@ -11,7 +11,7 @@ import SCons.Util
 
 from netbake_scons import labels
 from netbake_scons.errors import RuleError
-from netbake_scons.internals import Env, Node, strict, verify
+from netbake_scons.internals import Env, Node, declare_from, strict, verify
 from netbake_scons.library import Library
 from netbake_scons.origin import Origin, private_folder
 from netbake_scons.steps import Site
@@ -32,8 +32,8 @@ class Runtime:
         self.header = self.include.File("netbake.h")
         self._archives: dict[Hashable, Node] = {}
 
-    def archive(self, env: Env, toolchain: Hashable) -> Node:
-        """Environments that give the same `toolchain` share an archive."""
+    def archive(self, env: Env, toolchain: Hashable, directory: Node) -> Node:
+        """Environments that give the same `toolchain` share an archive. Their paths are relative to `directory`."""
         if toolchain not in self._archives:
             folder = self._folder.Dir(str(len(self._archives) + 1))
             flags = functools.cache(lambda: self._flags(env))
@@ -41,9 +41,11 @@ class Runtime:
             objects = [
                 compile_object(view, folder.File(file.name[:-2] + ".o"), file, self._headers) for file in self._sources
             ]
+            declare_from(directory, objects)
             [archive] = env["BUILDERS"]["StaticLibrary"](view, folder.File("libnetbake.a"), objects)
             self._archives[toolchain] = archive
             archive.attributes.shared = True
+            env.Local(archive)  # SCons does not look in a Repository for the nodes in LIBS
             verify([archive])
             self._origin.clean_with([archive], self._folder)
         return self._archives[toolchain]
@@ -136,4 +138,4 @@ def use_models(origin: Origin, models: Any) -> list[Node]:
     env["CPPPATH"] = [*(path for path in SCons.Util.flatten(env.get("CPPPATH", [])) if path not in folders), *folders]
     add_system_libraries(env, found)
     # Its flags may yet change, so this environment shares a runtime with no other.
-    return [*(model.result.archive for model in found), runtime.archive(env, id(env))]
+    return [*(model.result.archive for model in found), runtime.archive(env, id(env), origin.directory)]

@@ -66,7 +66,7 @@ class Program(Rule):
         env, models = self.env, linking.find_models(self._models, self.origin)
         runtime = linking.runtime_of(self.origin)
         archives = [model.result.archive for model in models]
-        archives.append(runtime.archive(self._overridden, linking.final_toolchain(env)))
+        archives.append(runtime.archive(self._overridden, linking.final_toolchain(env), self.origin.directory))
         env["CPPPATH"] = [*linking.header_folders(models), runtime.include, *SCons.Util.flatten(env.get("CPPPATH", []))]
         env["LIBS"] = [*archives, *SCons.Util.flatten(env.get("LIBS", []))]
         linking.add_system_libraries(env, models)

@@ -51,6 +51,7 @@ class Site:
             for target in targets:
                 target.attributes.netbake_step = step
             SCons.Builder.Builder(action=step)(self.env, targets, self.reads(job))
+            self.env.Local(targets)  # jobs and include paths do not look in a Repository
             verify(targets)
         step.take(job)
         if job["roles"]:

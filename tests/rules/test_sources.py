@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support.builds import BINARY, BLOCKS, LIBRARY, SPEC, X, answer, nginx, weights
+from support.builds import BINARY, BLOCKS, LIBRARY, MAIN, SPEC, Build, X, answer, nginx, weights
 from support.onnx_graphs import parse
 
 VARIANT = 'SConscript("src/SConscript", exports="env", variant_dir="out", duplicate={})'
@@ -94,3 +94,26 @@ def test_a_file_that_changes_while_it_is_read_is_not_recorded(build):
     build.declare(LIBRARY.replace("target=", 'plugins=["meddle.py"], target='))
     assert '"blocks.yaml" changed while it was being read' in build.failure()
     assert not (build.folder / "net.netbake/graph.json").exists()
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+def test_a_repository_lends_its_sources_and_what_it_has_built(any_build, tmp_path, is_built):
+    any_build.declare(LIBRARY + BINARY)
+    if is_built:
+        any_build.scons()
+    build = Build(tmp_path / "work", any_build.version)
+    build.write("main.c", MAIN + "int edited;\n")
+    assert ("codegen" in build.scons("-Y", any_build.folder).steps) is not is_built
+    build.assert_prints(answer(weights()))
+    build.write("net.safetensors", weights(2))
+    assert "codegen" not in build.scons("-Y", any_build.folder).steps
+    build.assert_prints(answer(weights(2)))
+
+
+def test_the_runtime_is_compiled_with_the_build_files_own_include_path(build):
+    build.declare('SConscript("src/SConscript", exports="env")').add_model("src")
+    build.write("src/board/board.h", "typedef int board;\n")
+    flags = 'env.Append(CPPPATH=["board"], CCFLAGS=["-include", "board.h"])'
+    build.write("src/SConscript", f'Import("env")\n{flags}\n{LIBRARY}{BINARY}')
+    build.scons()
+    build.assert_prints(answer(weights()), "src/app")
