@@ -119,7 +119,7 @@ _METHODS = (identify, describe, kernel_jobs, test_job, benchmark_job, runtime_jo
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # the compiler makes many small objects, and few cycles
+    gc.set_threshold(500_000)  # the compiler makes many small objects, and few cycles
     # The build decides how many cores to use, and idle BLAS threads spin on the ones that other jobs need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Whatever a plugin or a library prints must stay out of the replies, and it must read no request.
