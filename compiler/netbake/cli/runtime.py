@@ -13,16 +13,15 @@ from pathlib import Path
 from netbake.errors import NetbakeError
 from netbake.steps.jobs import runtime_job
 from netbake.steps.pipeline import Driver
-from netbake.target.probe import environment_cc, probe, split_command
+from netbake.target.probe import default_level, environment_cc, probe, split_command
 
 
 def build_runtime(folder: Path) -> list[Path]:
     """Gives netbake.h and libnetbake.a, both in `folder`."""
     copy, cc = folder / "netbake.runtime", environment_cc()
     Driver().run([runtime_job()], copy)
-    # It is optimised unless the user's flags say otherwise. Their warnings are for their own code.
-    level = [] if any(word.startswith("-O") for word in cc) else ["-O2"]
-    flags = [*level, "-w", f"-I{copy / 'include'}", *["-fPIC"] * probe(cc).is_hosted]
+    # The user's warnings are for their own code.
+    flags = [*default_level(cc), "-w", f"-I{copy / 'include'}", *["-fPIC"] * probe(cc).is_hosted]
     objects = [source.with_suffix(".o") for source in sorted(copy.glob("*.c"))]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(_run, ([*cc, *flags, "-c", path.with_suffix(".c"), "-o", path] for path in objects)))

@@ -60,6 +60,11 @@ def environment_cc() -> list[str]:
     return split_command(f"{os.environ.get('CC', '').strip() or 'cc'} {os.environ.get('CFLAGS', '')}")
 
 
+def default_level(cc: Sequence[str]) -> list[str]:
+    """Our C is optimised unless the user's flags say otherwise."""
+    return [] if any(word.startswith("-O") for word in cc) else ["-O2"]
+
+
 def probe(cc: Sequence[str]) -> Compiler:
     """`cc` is a command with its flags. Empty means $CC and $CFLAGS."""
     command = _for_machine(cc or environment_cc())

@@ -14,7 +14,7 @@ from netbake.codegen.c.text import FileText, string, type_of
 from netbake.errors import NetbakeError
 from netbake.runtime_files import runtime_folder
 from netbake.target import Target
-from netbake.target.probe import environment_cc, probe
+from netbake.target.probe import default_level, environment_cc, probe
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
 
@@ -28,10 +28,10 @@ _probe = functools.cache(probe)
 
 def write_object(path: Path, source: Path, target: Target, cc: Command) -> None:
     cc = _command(cc)
-    level = [] if any(word.startswith("-O") for word in cc) else ["-O2"]
     # Without an operating system there is no loader, but a linker that can drop the tables which nothing reads.
     placing = "-fPIC" if _probe(cc).is_hosted else "-fdata-sections"
-    command = [*cc, *level, placing, *_EXACT, f"-I{runtime_folder() / 'include'}", "-c", "-o", str(path), str(source)]
+    flags = [*default_level(cc), placing, *_EXACT, f"-I{runtime_folder() / 'include'}"]
+    command = [*cc, *flags, "-c", "-o", str(path), str(source)]
     ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if ended.returncode:
         raise NetbakeError(f"the C compiler failed: {shlex.join(command)}", hint=ended.stderr)
