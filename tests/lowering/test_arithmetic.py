@@ -62,13 +62,22 @@ def assert_same_floats(actual, expected):
         (te.log1p, np.log1p, 1e-44),
         (te.tanh, np.tanh, 1e-44),
         (te.erf, np.vectorize(math.erf), 1e-44),
+        (te.sin, np.sin, 1e-44),
+        (te.cos, np.cos, 0),
     ],
-    ids=["exp", "log", "log1p", "tanh", "erf"],
+    ids=["exp", "log", "log1p", "tanh", "erf", "sin", "cos"],
 )
 def test_approximations_are_within_a_few_roundings(run, function, reference, atol):
     x = floats()
     [actual] = run([function], x)
     np.testing.assert_allclose(actual, reference(x.astype("float64")).astype("float32"), rtol=6e-7, atol=atol)
+
+
+def test_sines_keep_their_digits_near_their_zeros(run):
+    """The last three are float32s that lie unusually near to a multiple of a quarter turn."""
+    x = np.float32([*np.arange(1, 100_000) * (np.pi / 2), 16367173 * 2.0**72, 16367173 * 2.0**73, 10741887 * 2.0**11])
+    for actual, reference in zip(run([te.sin, te.cos], x), (np.sin, np.cos), strict=True):
+        np.testing.assert_allclose(actual, reference(x.astype("float64")), rtol=6e-7)
 
 
 def test_approximations_are_exact_where_models_count_on_it(run):

@@ -15,7 +15,7 @@ from netbake.te.tensor import Block
 MOST_NODES = 120
 # Later passes recurse through a formula, in which lowering has spelled these functions and types as arithmetic.
 MOST_DEPTH = 128
-_DEPTHS = dict.fromkeys(("exp", "log", "log1p", "tanh", "erf", "float16", "bfloat16"), 16)
+_DEPTHS = dict.fromkeys(("exp", "log", "log1p", "tanh", "erf", "float16", "bfloat16"), 16) | {"sin": 24, "cos": 24}
 
 
 def inline_views(program: Program) -> None:

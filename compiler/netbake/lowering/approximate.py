@@ -1,16 +1,18 @@
-"""Spells exp, log, log1p, tanh and erf of float32 as arithmetic, so that they vectorise and agree on every target.
+"""Spells the common functions of float32 as arithmetic, so that they vectorise and need no library.
 
-The coefficients are minimax fits of the relative error, which stays near one rounding of float32.
+Long coefficients are minimax fits of the relative error, which stays near one rounding of float32.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from netbake import te
 from netbake.lowering import ir
 from netbake.lowering.ir import LoopFunction
+from netbake.target.core import core
 from netbake.te.arithmetic import call
 from netbake.te.expr import Expr, Op
 from netbake.te.rewrite import rewriter
@@ -18,13 +20,17 @@ from netbake.te.rewrite import rewriter
 # ln 2 in two parts; the first has so few bits that its multiples are exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
+# The first 6 x 29 bits of 1 / 2π.
+_TURNS_PER_RADIAN = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C4
 
 
 def approximate_math(function: LoopFunction) -> LoopFunction:
+    formulas = {**_FORMULAS, **(_WIDE_FORMULAS if core().lanes(8) >= 4 else {})}
+
     def rule(node: Expr) -> Expr | None:
         match node:
-            case Op(name, (x,), "float32") if name in _FORMULAS:
-                return _FORMULAS[name](x)
+            case Op(name, (x,), "float32") if name in formulas:
+                return formulas[name](x)
         return None
 
     return function.with_body(ir.rewrite_expressions(function.body, rewriter(rule)))
@@ -99,4 +105,22 @@ def _erf(x: Expr) -> Expr:
     return _saturating(x, 4.5, numerator, denominator)
 
 
-_FORMULAS: dict[str, Callable[[Expr], Expr]] = {"exp": _exp, "log": _log, "log1p": _log1p, "tanh": _tanh, "erf": _erf}
+def _sine(x: Expr, quarters: int) -> Expr:
+    """The sine, that many quarters of a turn later. However large x is, its place in the turn is found exactly."""
+    wide = x.astype("float64")
+    turn = te.const(quarters / 4, "float64")
+    for number in range(1, 7):
+        # The 24 bits of x times 29 bits of 1 / 2π fit in a float64, so dropping the whole turns loses nothing.
+        turns = wide * math.ldexp((_TURNS_PER_RADIAN >> 29 * (6 - number)) % 2**29, -29 * number)
+        turn += turns - te.rint(turns)
+    turn -= te.rint(turn)
+    angle = 2 * math.pi * te.maximum(te.minimum(turn, 0.5 - turn), -0.5 - turn)
+    series = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+    return (angle * _polynomial(angle * angle, series)).astype("float32")
+
+
+_Formulas: TypeAlias = Mapping[str, Callable[[Expr], Expr]]
+
+_FORMULAS: _Formulas = {"exp": _exp, "log": _log, "log1p": _log1p, "tanh": _tanh, "erf": _erf}
+# These work in float64, and beat the C library only where a vector holds several of those.
+_WIDE_FORMULAS: _Formulas = {"sin": lambda x: _sine(x, 0), "cos": lambda x: _sine(x, 1)}

@@ -31,7 +31,18 @@ MOST_ROWS = 14
 TUNED_TILES, TUNED_TILES_OF_A_KIND = 24, 4
 
 # A guard tests counters, which unrolling and peeling settle.
-_COSTS = {"guard": 0, "div": 6, "sqrt": 8, "exp": 14, "log": 28, "log1p": 40, "tanh": 20, "erf": 22}
+_COSTS = {
+    "guard": 0,
+    "div": 6,
+    "sqrt": 8,
+    "exp": 14,
+    "log": 28,
+    "log1p": 40,
+    "tanh": 20,
+    "erf": 22,
+    "sin": 80,
+    "cos": 80,
+}
 
 Size: TypeAlias = tuple[int, int]  # rows and vectors
 
