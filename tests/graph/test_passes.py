@@ -23,6 +23,13 @@ def test_constants_are_folded():
     assert "exp" not in str(kernel)
 
 
+def test_a_mask_made_from_short_vectors_is_stored():
+    text = """g (float[40,40] x) => (y) {
+        t = Transpose(region)  d = Sub(region, t)  a = Abs(d)  y = Add(x, a) }"""
+    [kernel] = kernels_of(text, {"x": noise(40, 40)}, region=noise(1, 40))
+    assert [constant.shape for constant in kernel.constants] == [(40, 40)]
+
+
 def test_batch_norm_is_folded_and_the_rest_is_fused():
     text = """g (float[1,4,6,6] x, float[1,16,6,6] skip) => (y) {
         c = Conv<pads=[1,1,1,1]>(x, w, b)  n = BatchNormalization(c, scale, shift, mean, var)
@@ -42,6 +49,14 @@ def test_channels_go_last_between_convolutions():
         a = Conv(x, first)  p = MaxPool<kernel_shape=[2,2]>(a)  y = Conv(p, second) }"""
     kernels = kernels_of(text, {"x": noise(1, 3, 6, 7)}, first=noise(16, 3, 1, 1), second=noise(8, 16, 1, 1))
     assert [kernel.outputs[0].shape for kernel in kernels] == [(1, 6, 7, 16), (1, 5, 6, 16), (1, 8, 5, 6)]
+
+
+def test_channels_stay_last_through_reshapes():
+    text = """g (float[1,3,6,7] x) => (y) {
+        a = Conv(x, first)  d = DepthToSpace<blocksize=2>(a)  r = Relu(d)  y = Conv<pads=[1,1,1,1]>(r, second) }"""
+    kernels = kernels_of(text, {"x": noise(1, 3, 6, 7)}, first=noise(48, 3, 1, 1), second=noise(8, 12, 3, 3) / 10)
+    stored = [block.output.shape for kernel in kernels for block in kernel.blocks]
+    assert (1, 14, 16, 12) in stored and (1, 12, 12, 14) not in stored
 
 
 def test_views_and_concatenation_copy_nothing():

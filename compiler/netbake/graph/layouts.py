@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TypeVar
 
 from netbake.graph.program import Piece, Program
 from netbake.te import Expr, Tensor, index
-from netbake.te.expr import Load
-from netbake.te.rewrite import rewrite
+from netbake.te.expr import Const, Load, Var
+from netbake.te.rewrite import rewrite, substitute
 from netbake.te.tensor import Block
 
 T = TypeVar("T")
@@ -84,5 +85,13 @@ def _innermost_axis(block: Block, indices: Sequence[Expr]) -> int | None:
     """The axis of the block that runs along the innermost axis of what it reads."""
     for at in reversed(indices):
         if at.variables:
-            return next((n for n in reversed(range(len(block.axes))) if block.axes[n] in at.variables), None)
+            axes = [n for n in reversed(range(len(block.axes))) if block.axes[n] in at.variables]
+            return min(axes, key=lambda n: _step(at, block.axes[n]), default=None)
     return None
+
+
+def _step(at: Expr, var: Var) -> float:
+    """How far an index moves with a counter, away from the borders. Unlike a stride, it sees through quotients."""
+    middle = {other: index.constant(other.extent // 2 if other.extent > 2 else 0) for other in at.variables}
+    step = substitute(at, {**middle, var: middle[var] + 1}) - substitute(at, middle)
+    return abs(step.value) if isinstance(step, Const) and step.value else math.inf
