@@ -90,16 +90,20 @@ def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
     if vector is not None:
         lanes = lanes_of(nest)
         vectors, lane = nest.split_by_choice(vector, "lanes", lanes, [2 * lanes, 4 * lanes, max(lanes // 2, 1)])
-        outer, inner = [*outer, vectors], [lane]
-        # A gather uses one element of each cache line. The next turns should use the rest, before the lines are gone.
-        gathered = [access for access in nest.sources if not access.can_pack and access.stride(lane) not in (0, 1)]
-        across = [var for var in outer[:-1] if any(access.stride(var) == 1 for access in gathered)]
-        if across:
-            lines, line = nest.split(across[0], CACHE_LINE // nest.element_bytes)
-            outer = [*(lines if var is across[0] else var for var in outer), line]
+        outer, inner = _finish_lines(nest, [var for var in [*outer, vectors] if var.extent > 1], lane), [lane]
     _finish(nest, outer, inner, threads)
     if inner:
         nest.vectorize(inner[0])
+
+
+def _finish_lines(nest: Nest, loops: list[Var], lane: Var) -> list[Var]:
+    """A gather takes one element from each cache line. The next turns should take the rest, before the lines go."""
+    gathered = [access for access in nest.sources if not access.can_pack and access.stride(lane) not in (0, 1)]
+    along = next((var for var in loops if any(access.stride(var) == 1 for access in gathered)), None)
+    if along is None or along is loops[-1]:
+        return loops
+    lines, line = nest.split(along, CACHE_LINE // nest.element_bytes)
+    return [*(lines if var is along else var for var in loops), line]
 
 
 def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None:

@@ -192,8 +192,9 @@ class _Estimate:
 
     def operand(self, access: Access, cost: float, across: Var | None) -> _Operand:
         by_column, by_row = _moves(access, self.along), _moves(access, across)
-        # A vector that serves one multiply-add, and then leaves the cache before the next tile can use it.
-        is_spent = by_column and by_row and not self.is_dot
+        # A vector that no other row shares, and that leaves the cache before the next tile could. Weights that are read
+        # just once cost the same along any loop.
+        is_spent = by_column and not self.is_dot and (by_row or (across is None and not access.can_pack))
         if is_spent and access.bytes_over(self.nest.reduction_loops) * self.width > core().level1_bytes:
             cost = max(cost, PER_CYCLE * core().vector_bytes / LEVEL2_BYTES_PER_CYCLE)
         return _Operand(by_column, by_row, cost)
@@ -210,7 +211,8 @@ class _Estimate:
         nest, along = self.nest, self.along
         count, work = math.prod(var.extent for var in nest.output_loops), operation_count(nest.result)
         if along is None or self.is_dot:
-            return count * ((work + len(nest.sources) + 2) / PER_CYCLE + (self.width if self.is_dot else 0))
+            steps = work + len(nest.sources) + len(nest.positions) + 2  # nothing peels the borders off a scalar loop
+            return count * (steps / PER_CYCLE + (self.width if self.is_dot else 0))
         traffic = sum(map(self.fetch, nest.sources)) + 2 * self.fetch(nest.destination)
         # Vectors at a border are gathered too.
         is_tested = any(along in at.variables for at in nest.positions)
