@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 
-from netbake.schedule.instruction import BlockHandle
 from netbake.schedule.loops import runs_in_parallel
 from netbake.schedule.rules.algorithm import Goal
 from netbake.schedule.rules.choices import even_size, sizes_around
+from netbake.schedule.rules.copies import operands_to_copy, place_copy
 from netbake.schedule.rules.nest import Access, Nest
-from netbake.schedule.rules.tile import (
-    Tile,
-    choose_tile,
-    is_reused,
-    is_scattered,
-    is_worth_packing,
-    lanes_of,
-    operation_count,
-)
+from netbake.schedule.rules.tile import Tile, choose_tile, lanes_of, operation_count
 from netbake.target.core import CACHE_LINE, core
 from netbake.te.expr import Var
 
@@ -34,7 +25,7 @@ def arrange_block(nest: Nest, goal: Goal) -> None:
     """Arranges the block's free loops, and those of any block that it adds to copy an operand."""
     nest.untangle()
     tile, threads = choose_tile(nest, 8 if goal.is_size else None), threads_for(nest, goal)
-    copied = _operands_to_copy(nest, tile.along, goal)
+    copied = operands_to_copy(nest, tile.along, goal)
     if nest.reduction_loops:
         _arrange_reduction(nest, tile, threads, goal)
     else:
@@ -44,19 +35,8 @@ def arrange_block(nest: Nest, goal: Goal) -> None:
     for name in copied:
         moving = frozenset().union(*(a.address.variables for a in nest.operands if a.tensor.name == name))
         if (copy := nest.schedule.pack(nest.block, name)) is not None:
-            _place_copy(nest, copy, moving)
+            place_copy(nest, copy, moving)
             arrange_block(Nest(nest.schedule, nest.schedule.stage(copy).name), goal)
-
-
-def _place_copy(nest: Nest, copy: BlockHandle, moving: frozenset[Var]) -> None:
-    """Inside as many of the chain's loops as it can be without copying anything twice."""
-    source = nest.state.producer(nest.schedule.stage(copy).block.inputs[0])
-    if source is not None and source.site is not None:
-        sites = [source.site]  # it exists nowhere else
-    else:
-        sites = list(itertools.takewhile(lambda loop: loop.var in moving, nest.around))
-    if sites and nest.stage.block.step is None:
-        nest.schedule.compute_at(copy, Nest(nest.schedule, sites[-1].stage.name).handles[sites[-1].var])
 
 
 def work_of(nest: Nest) -> int:
@@ -75,14 +55,6 @@ def threads_for(nest: Nest, goal: Goal) -> int:
 def by_stride(access: Access, loops: Sequence[Var]) -> list[Var]:
     """The order in which loops walk through a tensor's memory from start to end."""
     return sorted(loops, key=lambda var: -math.inf if (step := access.stride(var)) is None else -abs(step))
-
-
-def _operands_to_copy(nest: Nest, along: Var | None, goal: Goal) -> list[str]:
-    reused = [access for access in nest.operands if is_reused(nest, access)]
-    worth = {access.tensor.name for access in reused if is_worth_packing(nest, access, along)}
-    worth |= {access.tensor.name for access in reused if is_scattered(nest, access) and not goal.is_size}
-    names = dict.fromkeys(access.tensor.name for access in reused)
-    return [name for name in names if nest.choose(f"pack {name}", name in worth, [True, False])]
 
 
 def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from netbake.schedule.rules.copies import copy_cycles, is_worth_packing
 from netbake.schedule.rules.nest import Access, Nest
 from netbake.target.core import CACHE_LINE, core
 from netbake.te import dtypes, index
@@ -21,10 +22,6 @@ LATENCY = 4
 LEVEL2_BYTES_PER_CYCLE = 32
 # The level-1 cache holds this many lines for each place in a page.
 CACHE_WAYS, PAGE_BYTES = 8, 4096
-# To gather one element into another layout.
-COPY_CYCLES = 2
-# Copying an operand into a better layout pays once each element is read this many times.
-PACKING_REUSE = 6
 # Each row needs an address, and there are only so many integer registers.
 MOST_ROWS = 14
 # How many of the best tiles a tuner may try: in all, and for each pair of loops.
@@ -87,34 +84,6 @@ def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
     return [(count, size), (1, tail)] if tail else [(count, size)]
 
 
-def is_reused(nest: Nest, access: Access) -> bool:
-    """Whether a copy of an operand could ever pay."""
-    is_settled = access.tensor in nest.state.function.constants or access.tensor in nest.state.packed_for
-    return not is_settled and _reuse(nest, access) >= PACKING_REUSE
-
-
-def is_worth_packing(nest: Nest, access: Access, along: Var | None) -> bool:
-    """Whether to give an operand the layout of the loops: for free, or to spare each use a gather."""
-    if access.can_pack:
-        return True
-    if along is None or access.stride(along) in (0, 1, None) or access.tensor in nest.state.function.constants:
-        return False
-    source = nest.state.producer(access.tensor)
-    if source is not None and (source.block.reduction is not None or source.block.step is not None):
-        return False  # it would only have to scatter its own vectors
-    is_one_axis = sum(along in at.variables for at in access.indices) == 1
-    return is_one_axis and is_reused(nest, access)
-
-
-def is_scattered(nest: Nest, access: Access) -> bool:
-    """Whether each step of a long reduction jumps so far that the operand would crowd into a few sets of the cache."""
-    steps = [var for var in nest.reduction_loops if access.moves_with(var)]
-    jump = min((abs(access.stride(var) or 0) for var in steps), default=0) * dtypes.size_of(access.tensor.dtype)
-    is_long = math.prod(var.extent for var in steps) * jump > core().level1_bytes
-    is_read_in_place = nest.state.producer(access.tensor) is None
-    return is_read_in_place and is_long and jump >= 8 * CACHE_LINE and _reuse(nest, access) >= 4 * PACKING_REUSE
-
-
 def best_tile(nest: Nest) -> Tile:
     """The tile that gets through the block soonest: wide and tall enough to hide latency and to share loads."""
     return _ranked(nest, None)[0]
@@ -135,18 +104,6 @@ def _ranked(nest: Nest, registers: int | None) -> list[Tile]:
     candidates = [*reversed(nest.loops if lanes_of(nest) > 1 else []), None]
     options = (option for along in candidates for option in _Estimate(nest, along).tiles(registers or core().registers))
     return [tile for _, tile in sorted(options, key=lambda option: round(option[0], 3))]
-
-
-def _reuse(nest: Nest, access: Access) -> float:
-    """How many times each element is read."""
-    return math.prod(var.extent for var in nest.loops) / access.elements_over(nest.loops)
-
-
-def _copy_cycles(nest: Nest, access: Access) -> float:
-    """One copy serves all the turns of the outer loops that do not move the operand."""
-    moving = frozenset().union(*(at.variables for at in access.indices))
-    turns = math.prod(loop.var.extent for loop in nest.around if loop.var not in moving)
-    return COPY_CYCLES * access.elements_over(nest.loops) / turns
 
 
 def _moves(access: Access, var: Var | None) -> bool:
@@ -174,7 +131,7 @@ class _Estimate:
         self.width, self.columns = min(extent, lanes_of(nest)), math.ceil(extent / lanes_of(nest))
         self.work = max(operation_count(nest.term), 1)
         copied = [a for a in nest.operands if not a.can_pack and is_worth_packing(nest, a, along)]
-        self.copying = sum(_copy_cycles(nest, access) for access in copied)
+        self.copying = sum(copy_cycles(nest, access) for access in copied)
         self.fetches = [(access, 1 if access in copied else self.operand_fetch(access)) for access in nest.operands]
         self.repeats = math.prod(var.extent for var in nest.loops) // extent
 
