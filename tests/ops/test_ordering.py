@@ -12,6 +12,15 @@ def test_top_k_breaks_ties_by_position(shape, axis, k, dtype, largest):
     assert_matches_onnxruntime(*one_node("TopK", x, [k], axis=axis, largest=largest, outputs=2))
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize(("shape", "axis", "k"), [((333,), 0, 333), ((2, 101, 3), 1, 100), ((1, 8400), 1, 300)])
+def test_top_k_empties_runs_that_hold_the_least_value(shape, axis, k, largest):
+    x = np.random.default_rng(0).choice(np.float32([-np.inf, np.inf, *range(9)]), shape)
+    places = np.argsort(-x if largest else x, axis, kind="stable").take(range(k), axis)
+    expected = [np.take_along_axis(x, places, axis), places]
+    assert_gives(*one_node("TopK", x, [k], axis=axis, largest=largest, outputs=2), expected)
+
+
 def test_top_k_of_infinities_and_nans_gives_each_place_once():
     x = np.array([-np.inf, np.nan, 1, -np.inf, np.nan], "float32")
     assert_gives(*one_node("TopK", x, opset=9, k=5, outputs=2), [x[[1, 4, 2, 0, 3]], np.array([1, 4, 2, 0, 3])])

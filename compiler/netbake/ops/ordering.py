@@ -1,7 +1,8 @@
 """Operators for which the order along an axis matters: the place of an extreme, the top few, running totals."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 from netbake import te
 from netbake.errors import NetbakeError
@@ -9,11 +10,10 @@ from netbake.ops.checks import integers
 from netbake.ops.elementwise import is_nan
 from netbake.ops.registry import Static, operator
 from netbake.ops.slicing import replaced, resized
-from netbake.te import Expr, Tensor, dtypes
+from netbake.te import Expr, Tensor, dtypes, index
 from netbake.te.arithmetic import call
 from netbake.te.tensor import identity, reduce
 
-MAX_TOP_K_WORK = 2**30  # k times the length of the axis: about a second
 RUN = 16  # elements that a running total sums directly
 
 
@@ -54,36 +54,62 @@ def top_k(x: Tensor, k: Static, *, axis: int = -1, largest: int = 1, sorted: int
 
 
 def _top(x: Tensor, count: int, axis: int, *, largest: bool) -> tuple[Tensor, Tensor]:
-    """Each turn finds the best element that comes after the last one found, by value and then by position."""
+    """A tournament among runs of the axis. A turn takes the best of their leaders, and searches just that run again."""
     extent, rows = x.shape[axis], resized(x.shape, axis)
     if not 0 <= count <= extent:
         raise NetbakeError(f"cannot take the top {count} along axis {axis} of {list(x.shape)}")
-    if count * extent > MAX_TOP_K_WORK:
-        raise NetbakeError(f"the top {count:,} of {extent:,} is past the limit of {MAX_TOP_K_WORK:,} for their product")
-    keys = te.elementwise(lambda value: _key(value, largest), x, name="key")
-    (lowest, highest), k = dtypes.limits(x.dtype), te.reduce_axis(extent)
+    # Every turn stores a leader for each run, so runs are longer than they are many.
+    width = max(min(RUN * (math.isqrt(extent) // 4 + 1), extent), 1)
+    runs = max(-(-extent // width), 1)
 
-    def turn(_: Expr, last_key: Tensor, last_place: Tensor) -> list[Tensor]:
-        def candidate(at: Sequence[Expr]) -> tuple[Expr, Expr]:
-            key = keys[*at[:axis], k, *at[axis:]]
-            return key, (key < last_key[at]) | (te.equal(key, last_key[at]) & (k.astype("int32") > last_place[at]))
+    def key(*at: Expr) -> Expr:
+        *row, run, offset = at
+        place = run * width + offset
+        return te.where(place < extent, _key(x[*row[:axis], place, *row[axis:]], largest), dtypes.limits(x.dtype)[0])
 
-        def best_key(*at: Expr) -> Expr:
-            key, remains = candidate(at)
-            return te.max(te.where(remains, key, lowest), k)
+    keys = te.compute([*rows, runs, width], key, name="key")
 
-        def best_place(*at: Expr) -> Expr:
-            key, remains = candidate(at)
-            return te.min(te.where(remains & te.equal(key, best[at]), k.astype("int32"), extent), k)
+    def turn(_: Expr, leading_keys: Tensor, leading_places: Tensor) -> list[Tensor]:
+        best, place = _leader(rows, runs, lambda at, k: (leading_keys[*at, k], leading_places[*at, k], index.TRUE))
+        taken = te.elementwise(lambda place: place // width, place, name="run")
 
-        best = te.compute(rows, best_key, name="best")
-        return [best, te.compute(rows, best_place, name="place")]
+        def follower(at: Sequence[Expr], k: Expr) -> tuple[Expr, Expr, Expr]:
+            key, here = keys[*at, te.clamp_index(taken[at], runs), k], taken[at] * width + k.astype("int32")
+            return key, here, (key < best[at]) | (te.equal(key, best[at]) & (here > place[at]))
 
-    _, history = te.repeat(count, [te.full(rows, highest, x.dtype), te.full(rows, -1, "int32")], turn)
+        def renewed(old: Tensor, new: Tensor) -> Tensor:
+            return te.compute(
+                old.shape, lambda *at: te.where(te.equal(taken[at[:-1]], at[-1]), new[at[:-1]], old[at]), name="leader"
+            )
+
+        return [*map(renewed, (leading_keys, leading_places), _leader(rows, width, follower)), place]
+
+    first = _leader(
+        [*rows, runs], width, lambda at, k: (keys[*at, k], (at[-1] * width + k).astype("int32"), index.TRUE)
+    )
+    *_, history = te.repeat(count, first, turn)
     shape = resized(x.shape, axis, count)
     places = te.compute(shape, lambda *at: history[at[axis], *replaced(at, axis)].astype("int64"), name="places")
     values = te.compute(shape, lambda *at: x[replaced(at, axis, te.clamp_index(places[at], extent))], name="top")
     return values, places
+
+
+def _leader(
+    shape: Sequence[int], count: int, entrant: Callable[[Sequence[Expr], Expr], tuple[Expr, Expr, Expr]]
+) -> list[Tensor]:
+    """The greatest key, and the first place that has it. An entrant is a key, a place and whether it takes part."""
+    k = te.reduce_axis(count)
+
+    def best_key(*at: Expr) -> Expr:
+        key, _, takes_part = entrant(at, k)
+        return te.max(te.where(takes_part, key, dtypes.limits(key.dtype)[0]), k)
+
+    def best_place(*at: Expr) -> Expr:
+        key, place, takes_part = entrant(at, k)
+        return te.min(te.where(takes_part & te.equal(key, best[at]), place, dtypes.limits("int32")[1]), k)
+
+    best = te.compute(shape, best_key, name="best")
+    return [best, te.compute(shape, best_place, name="place")]
 
 
 def _key(value: Expr, largest: bool) -> Expr:
