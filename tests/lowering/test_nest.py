@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import netbake
-from netbake import te
+from netbake import Schedule, te
+from netbake.lowering import ir
+from support.workloads import assert_computes, product
 
 
 @pytest.mark.parametrize("is_vectorized", [False, True])
@@ -19,3 +21,19 @@ def test_a_guard_around_a_reduction_keeps_it_from_reading(is_vectorized):
     with netbake.PassContext(check_bounds=True):
         netbake.build(schedule)(values, result)
     np.testing.assert_array_equal(result, np.pad(values.sum(1), 2, constant_values=-1))
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(8, 5), (19, 13), (7, 16), (33, 4)])
+def test_a_tile_that_lies_across_its_output_is_stored_along_it(rows, columns):
+    workload = product(rows, columns, depth=5)
+    schedule = Schedule(workload.function)
+    i, j, k = schedule.get_loops(schedule.get_block("C"))
+    (i_outer, lane), (j_outer, row) = schedule.split(i, [None, 4]), schedule.split(j, [None, 4])
+    schedule.reorder(i_outer, j_outer, k, row, lane)
+    schedule.unroll(row)
+    schedule.vectorize(lane)
+    assert_computes(schedule, workload)
+    [function] = netbake.lower(schedule).functions
+    stores = [s for s in ir.walk(function.body) if isinstance(s, ir.Store) and s.tensor.name == "C"]
+    assert max(store.width for store in stores) == 4
+    assert not any("stack" in str(store.indices) for store in stores)

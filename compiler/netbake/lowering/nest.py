@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from netbake.lowering import ir
 from netbake.lowering.ir import Allocate, Body, LoopFunction, Prefetch, Store
@@ -16,9 +16,12 @@ from netbake.target.core import CACHE_LINE
 from netbake.te import arithmetic, dtypes, index
 from netbake.te.expr import Expr, Load, Op, Var
 from netbake.te.function import turns
-from netbake.te.rewrite import rewrite, substitute
+from netbake.te.rewrite import rewrite, substitute, substituter
 from netbake.te.tensor import Tensor, identity
 from netbake.te.view import View
+
+# How long a vector along a tile's rows may be.
+LEAST_ROWS, MOST_ROWS = 3, 32
 
 
 def write_loops(state: State) -> LoopFunction:
@@ -60,19 +63,19 @@ class _Writer:
 
         return rewrite(expr, rule)
 
-    def stage(self, stage: Stage) -> Body:
-        def store(total: Expr | None = None) -> Body:
-            output, value = stage.block.output, self.in_buffers(stage.result(total))
-            return (Store(self.buffers.get(output, output), stage.local(stage.position), value),)
+    def store(self, stage: Stage, total: Expr | None = None) -> Store:
+        output, value = stage.block.output, self.in_buffers(stage.result(total))
+        return Store(self.buffers.get(output, output), stage.local(stage.position), value)
 
+    def stage(self, stage: Stage) -> Body:
         start = next((n for n, var in enumerate(stage.loops) if var in stage.reducing and var.extent > 1), None)
         if start is None:
-            return self.nest(stage, stage.loops, stage.guards, store(), is_main=True)
+            return self.nest(stage, stage.loops, stage.guards, (self.store(stage),), is_main=True)
         outer, inner = stage.loops[:start], stage.loops[start:]
         guards = [guard for guard in stage.guards if guard.variables.isdisjoint(inner)]
-        return self.nest(stage, outer, guards, self.reduction(stage, inner, store), is_main=True)
+        return self.nest(stage, outer, guards, self.reduction(stage, inner), is_main=True)
 
-    def reduction(self, stage: Stage, loops: Sequence[Var], store: Callable[[Expr], Body]) -> Body:
+    def reduction(self, stage: Stage, loops: Sequence[Var]) -> Body:
         """Clears the accumulators, runs `loops` over them, and stores the results."""
         reduction, term = stage.block.reduction, stage.term
         assert reduction is not None and term is not None
@@ -109,13 +112,26 @@ class _Writer:
 
         clear = _assign(totals, identity(reduction.combiner, term.dtype))
         folds = _fold_lanes(reduction.combiner, totals, lanes[0]) if lanes else ()
-        total = substitute(totals, dict.fromkeys(lanes, index.ZERO))
-        body = (
-            *self.nest(stage, tile + lanes, tile_guards, (clear,)),
-            *steps,
-            *self.nest(stage, tile, tile_guards, (*folds, *store(total))),
-        )
-        return (Allocate(totals.tensor, None, body),)
+        store = self.store(stage, substitute(totals, dict.fromkeys(lanes, index.ZERO)))
+
+        def ending_in(last: Store) -> Allocate:
+            start = self.nest(stage, tile + lanes, tile_guards, (clear,))
+            return Allocate(totals.tensor, None, (*start, *steps, *self.nest(stage, tile, tile_guards, (*folds, last))))
+
+        if (rows := self.rows_in_line(stage, tile)) is None:
+            return (ending_in(store),)
+        results = self.accumulator(f"{stage.name}_results", tile, store.tensor.dtype)
+        write = _write_along(rows, tile, tile_guards, Store(store.tensor, store.indices, results))
+        return (Allocate(results.tensor, None, (ending_in(_assign(results, store.value)), *write)),)
+
+    def rows_in_line(self, stage: Stage, tile: Sequence[Var]) -> Var | None:
+        """If a tile's lanes would be scattered, the unrolled loop whose results lie side by side instead."""
+        address = address_of(self.state, stage.block.output, stage.position)
+        kinds = {var: stage.kind(var) for var in tile if var.extent > 1}
+        if not any(kind is LoopKind.VECTORIZED and index.stride(address, var) != 1 for var, kind in kinds.items()):
+            return None
+        rows = (var for var, kind in kinds.items() if kind is LoopKind.UNROLLED and index.stride(address, var) == 1)
+        return next((var for var in rows if LEAST_ROWS <= var.extent <= MOST_ROWS), None)
 
     def accumulator(self, name: str, loops: Sequence[Var], dtype: str) -> Load:
         tensor = Tensor(name, tuple(var.extent for var in loops), dtype)
@@ -161,6 +177,18 @@ class _Writer:
 
 def _assign(element: Load, value: Expr) -> Store:
     return Store(element.tensor, element.indices, value)
+
+
+def _write_along(rows: Var, tile: Sequence[Var], guards: Sequence[Expr], store: Store) -> Body:
+    """Stores a finished tile in vectors along its rows.
+
+    Scattering it would touch each cache line once for every row, and such lines often evict each other in between.
+    """
+    own = {var: index.counter(f"{var.name}.out", var.extent) for var in tile}
+    body = ir.rewrite_expressions(ir.when(arithmetic.all_of(guards), (store,)), substituter(own))
+    for var in [rows, *(var for var in reversed(tile) if var is not rows)]:
+        body = ir.loop(own[var], LoopKind.VECTORIZED if var is rows else LoopKind.SERIAL, body)
+    return body
 
 
 def _register_tile_start(stage: Stage, loops: Sequence[Var]) -> int:

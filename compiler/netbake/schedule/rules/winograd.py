@@ -94,7 +94,7 @@ def match_convolution(function: Function) -> Convolution | None:
 def best_algorithm(function: Function) -> Algorithm | None:
     """The tile size that beats a direct convolution by the most, if any does."""
     convolution = match_convolution(function)
-    if convolution is None or min(convolution.channel.extent, convolution.depth.extent) < core().lanes(4):
+    if convolution is None or min(convolution.channel.extent, convolution.depth.extent) < min(core().lanes(4), 8):
         return None
     size = min([1, *SIZES], key=lambda size: _cycles(convolution, size))
     return None if size == 1 else winograd(function, convolution, size)
@@ -102,10 +102,10 @@ def best_algorithm(function: Function) -> Algorithm | None:
 
 def _cycles(convolution: Convolution, size: int) -> float:
     """A size of 1 stands for the direct convolution."""
-    channels, depth, lanes = convolution.channel.extent, convolution.depth.extent, core().lanes(4)
-    tiles, points = math.prod(convolution.tiles(size)), (size + 2) ** 2
-    products = tiles * points * channels * depth / lanes / PER_CYCLE
-    transforms = 0 if size == 1 else tiles * points * (channels + depth) / lanes * 5
+    vectors_in, vectors_out = (math.ceil(v.extent / core().lanes(4)) for v in (convolution.depth, convolution.channel))
+    points = math.prod(convolution.tiles(size)) * (size + 2) ** 2
+    products = points * vectors_out * convolution.depth.extent / PER_CYCLE
+    transforms = 0 if size == 1 else points * (vectors_in + vectors_out) * 5
     rate = CACHE_BYTES_PER_CYCLE if _has_cached_weights(convolution, size) else MEMORY_BYTES_PER_CYCLE
     return max(products, convolution.weight_bytes(size) / rate) + transforms
 
@@ -203,7 +203,7 @@ def _schedule(schedule: Schedule, goal: Goal, convolution: Convolution, size: in
     width, widths = _panel_vectors(convolution, tile.extent) * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]
     panels, panel = last.split_by_choice(loop[convolution.channel], "panel", width, widths)
     vector, lane = last.split(panel, lanes)
-    last.reorder([chunks, panels, tile, vector, y, x, loop[None], lane])
+    last.reorder([chunks, panels, tile, vector, y, loop[None], x, lane])
     last.unroll(x, loop[None])
     last.vectorize(lane)
     if goal.threads > 1:
