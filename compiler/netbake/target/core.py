@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from netbake.target.generic import generic_func
 
 CACHE_LINE = 64
+# The level-1 cache holds this many lines for each place in a page.
+CACHE_WAYS, PAGE_BYTES = 8, 4096
 
 
 def whole_lines(size: int) -> int:

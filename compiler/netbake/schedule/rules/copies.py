@@ -8,7 +8,7 @@ import math
 from netbake.schedule.instruction import BlockHandle
 from netbake.schedule.rules.algorithm import Goal
 from netbake.schedule.rules.nest import Access, Nest
-from netbake.target.core import CACHE_LINE, core
+from netbake.target.core import CACHE_LINE, CACHE_WAYS, core
 from netbake.te import dtypes
 from netbake.te.expr import Var
 
@@ -67,7 +67,8 @@ def _is_scattered(nest: Nest, access: Access) -> bool:
     """Whether each step of a long reduction jumps so far that the operand would crowd into a few sets of the cache."""
     steps = [var for var in nest.reduction_loops if access.moves_with(var)]
     jump = min((abs(access.stride(var) or 0) for var in steps), default=0) * dtypes.size_of(access.tensor.dtype)
-    is_long = math.prod(var.extent for var in steps) * jump > core().level1_bytes
+    count = math.prod(var.extent for var in steps)
+    is_long = count > CACHE_WAYS and count * jump > core().level1_bytes
     is_read_in_place = nest.state.producer(access.tensor) is None
     return is_read_in_place and is_long and jump >= 8 * CACHE_LINE and _reuse(nest, access) >= 4 * PACKING_REUSE
 

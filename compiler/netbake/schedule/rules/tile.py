@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from netbake.schedule.rules.copies import copy_cycles, is_worth_packing
 from netbake.schedule.rules.nest import Access, Nest
-from netbake.target.core import CACHE_LINE, core
+from netbake.target.core import CACHE_LINE, CACHE_WAYS, PAGE_BYTES, core
 from netbake.te import dtypes, index
 from netbake.te.expr import Expr, Op, Var
 
@@ -20,8 +20,6 @@ from netbake.te.expr import Expr, Op, Var
 PER_CYCLE = 2
 LATENCY = 4
 LEVEL2_BYTES_PER_CYCLE = 32
-# The level-1 cache holds this many lines for each place in a page.
-CACHE_WAYS, PAGE_BYTES = 8, 4096
 # Each row needs an address, and there are only so many integer registers.
 MOST_ROWS = 14
 # How many of the best tiles a tuner may try: in all, and for each pair of loops.
