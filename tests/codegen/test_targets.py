@@ -8,7 +8,9 @@ import subprocess
 import numpy as np
 import pytest
 
-from netbake import NetbakeError
+import netbake
+from netbake import NetbakeError, Schedule, Target, te
+from netbake.codegen import llvm
 from support import needs
 from support.builds import Build
 from support.onnx_graphs import assert_same, noise, parse, run_onnxruntime
@@ -207,3 +209,14 @@ def test_other_targets_emit_objects_that_hold_the_weights(tmp_path, target, magi
     model = bake(SMALL, tmp_path, target=target, threads=2)
     assert all(file.read_bytes().startswith(magic) for file in model.objects)
     assert noise(4, 9)[0, :4].tobytes() in model.archive.read_bytes()
+
+
+@pytest.mark.parametrize(("level", "is_masked"), [("x86-64-v4", True), ("x86-64-v3", False)])
+def test_a_ragged_tail_moves_under_a_mask_where_there_are_masks(level, is_masked):
+    x = te.placeholder((15,), name="x")
+    schedule = Schedule(te.create_function([x, te.compute((15,), lambda i: x[i] * 2, name="y")]))
+    schedule.vectorize(*schedule.get_loops(schedule.get_block("y")))
+    with Target(level) as target:
+        text = llvm.spell_module(netbake.lower(schedule), target)
+    assert ("llvm.masked.load.v16f32" in text) is ("llvm.masked.store.v16f32" in text) is is_masked
+    assert llvm.objects.compile_object(text, target)

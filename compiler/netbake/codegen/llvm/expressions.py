@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from netbake.codegen import halves
 from netbake.codegen.abi import Status
+from netbake.codegen.llvm.memory import Memory
 from netbake.codegen.llvm.text import FunctionText, Value, vector_of
 from netbake.target import llvm
 from netbake.te import dtypes, index, semantics
@@ -42,6 +43,7 @@ def _family(dtype: str) -> int:
 class Expressions:
     def __init__(self, code: FunctionText, status: Value) -> None:
         self.code, self.module, self.status = code, code.module, status
+        self.memory = Memory(code)
         self.named: dict[Tensor | Expr, Value] = {}  # pointers, counters and scalar arguments
         self._positions: dict[object, Value] = {}  # what counters alone decide
         self._data: dict[Expr, Value] = {}
@@ -94,12 +96,13 @@ class Expressions:
                     total = part if total.name == "0" else self.code.let(part.type, f"add nsw {part}, {total.name}")
                 return total
             case Load(tensor, (address,), width):
-                return self._load(self.pointer(tensor, address), tensor.dtype, width)
+                return self._from_memory(self.memory.load(tensor, self.pointer(tensor, address), width), expr)
             case Lookup(_, dtype, position):
                 element = self.module.type_of(dtype, in_memory=True)
                 entries = ", ".join(str(self.module.number(x, dtype, in_memory=True)) for x in expr.table.tolist())
                 table = self.module.constant(Value(f"[{len(expr.table)} x {element}]", f"[{entries}]"))
-                return self._load(self.code.offset(table, element, self.value(position)), dtype, 1)
+                entry = self.code.offset(table, element, self.value(position))
+                return self._from_memory(self.code.let(element, f"load {element}, {entry}"), expr)
             case Op("stack", args):
                 return self._stack([self.value(arg) for arg in args])
             case Op("guard", (condition, chosen, otherwise)):
@@ -181,12 +184,10 @@ class Expressions:
             return self.code.call(element, symbol, args)
         return self._stack([self.code.call(element, symbol, [self.lane(x, n) for x in args]) for n in range(op.lanes)])
 
-    def _load(self, pointer: Value, dtype: str, width: int) -> Value:
-        stored = vector_of(self.module.type_of(dtype, in_memory=True), width)
-        value = self.code.let(
-            stored, f"load {stored}, {pointer}, align {dtypes.size_of(dtype) if dtype != INDEX else 4}"
-        )
-        return self.code.let(vector_of("i1", width), f"icmp ne {value}, zeroinitializer") if dtype == "bool" else value
+    def _from_memory(self, value: Value, read: Expr) -> Value:
+        if read.dtype != "bool":
+            return value
+        return self.code.let(vector_of("i1", read.lanes), f"icmp ne {value}, zeroinitializer")
 
     def _select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
         return self.code.let(chosen.type, f"select {condition}, {chosen}, {otherwise}")

@@ -9,7 +9,6 @@ from netbake.codegen.llvm.trace import call_action
 from netbake.lowering.ir import THREAD, Allocate, Body, For, If, Let, LoopFunction, Module, Prefetch, Store
 from netbake.schedule.state import LoopKind
 from netbake.target import Target
-from netbake.te import dtypes
 from netbake.te.expr import Expr, Op, Scalar, Traced, Var
 from netbake.te.tensor import Tensor
 
@@ -100,6 +99,7 @@ class _Kernel:
             case Allocate(tensor, None, body):
                 element = self.module.type_of(tensor.dtype, in_memory=True)
                 memory = exprs.named[tensor] = code.local(element, self.function.views[tensor].span, 16)
+                exprs.memory.on_stack.add(tensor)
                 # The copies that peeling makes can then share their stack.
                 code.call("void", "llvm.lifetime.start.p0", [memory])
                 self.statements(body)
@@ -113,11 +113,11 @@ class _Kernel:
         value = self.exprs.value(store.value, store.width)
         if dtype == "bool":
             value = self.code.let(vector_of("i8", store.width), f"zext {value} to {vector_of('i8', store.width)}")
-        writes = [(value, address)]
+        writes = [(value, address, store.width)]
         if isinstance(address, Op) and address.name == "stack":
-            writes = [(self.exprs.lane(value, number), place) for number, place in enumerate(address.args)]
-        for part, place in writes:
-            self.code.do(f"store {part}, {self.exprs.pointer(store.tensor, place)}, align {dtypes.size_of(dtype)}")
+            writes = [(self.exprs.lane(value, number), place, 1) for number, place in enumerate(address.args)]
+        for part, place, lanes in writes:
+            self.exprs.memory.store(store.tensor, self.exprs.pointer(store.tensor, place), part, lanes)
 
     def parallel(self, loop: For) -> None:
         """The body becomes a function of its own, which the runtime calls through a task that unpacks a closure."""
