@@ -70,7 +70,9 @@ def _is_scattered(nest: Nest, access: Access) -> bool:
     count = math.prod(var.extent for var in steps)
     is_long = count > CACHE_WAYS and count * jump > core().level1_bytes
     is_read_in_place = nest.state.producer(access.tensor) is None
-    return is_read_in_place and is_long and jump >= 8 * CACHE_LINE and _reuse(nest, access) >= 4 * PACKING_REUSE
+    # An odd jump spreads over the sets, and only wastes parts of lines, so its copy takes longer to pay.
+    least_reuse = PACKING_REUSE * (12 if jump % (4 * CACHE_LINE) else 4)
+    return is_read_in_place and is_long and jump >= 8 * CACHE_LINE and _reuse(nest, access) >= least_reuse
 
 
 def _reuse(nest: Nest, access: Access) -> float:
