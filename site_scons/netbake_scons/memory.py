@@ -22,8 +22,8 @@ Json: TypeAlias = Any
 
 _VERSION = 2
 _SECOND = 10**9
-_TICK = _SECOND // 20
-_HASHED_IN_A_TICK = 25 * 10**6  # bytes
+_TICK = _SECOND // 50  # file times advance every 10 ms at most on Linux, and every 16 ms on Windows
+_HASHED_IN_A_TICK = 10 * 10**6  # bytes
 
 
 def stamp(path: str) -> list[int] | None:
