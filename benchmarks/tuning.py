@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import math
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,9 +23,11 @@ import netbake
 from benchmarks.suite import LARGE, SMALL, Subject, subject
 from benchmarks.timing import median_seconds, peak_flops, processor
 from netbake.schedule.records import read_records
+from netbake.steps.pipeline import Options, compile_source
 
 LEAST_SPEED_UP, LEAST_SHARE_OF_PEAK, LEAST_SHARE_OF_DEFAULT = 1.15, 0.85, 0.9
 NOISE = 0.02  # between two timings of one model
+COPIES = 9
 NAIVE_PLUGIN = Path(__file__).with_name("naive_product.py")
 
 
@@ -132,19 +136,29 @@ def whole_models(folder: Path, seconds: float, only: str) -> list[str]:
     misses = []
     for model in (subject(name) for name in LARGE + SMALL if only in name):
         tuning = tune(model, folder, seconds)
-        default, tuned = (netbake.compile(model.path, dims=model.dims, tuning=file) for file in (None, tuning))
-        inputs = model.inputs(default.report["inputs"])
-        outputs = tuned.run(inputs)
-        for name, expected in default.run(inputs).items():
+        default, tuned = (loaded_copies(model, file) for file in (None, tuning))
+        inputs = model.inputs(default[0].report["inputs"])
+        outputs = tuned[0].run(inputs)
+        for name, expected in default[0].run(inputs).items():
             if not np.abs(outputs[name] - expected).max() <= 1e-4 * np.abs(expected).max():
                 misses.append(f"{model.name} gives another {name} when tuned")
-        runs = {"default": functools.partial(default.run, inputs), "tuned": functools.partial(tuned.run, inputs)}
-        before, after = median_seconds(runs, rounds=15).values()
+        copies = itertools.chain.from_iterable(zip(default, tuned, strict=True))
+        runs = {str(number): functools.partial(copy.run, inputs) for number, copy in enumerate(copies)}
+        times = list(median_seconds(runs, rounds=4).values())
+        before, after = statistics.median(times[::2]), statistics.median(times[1::2])
         records = record_count(tuning)
         row(model.name, f"{before * 1e3:.3g}", f"{after * 1e3:.3g}", f"{before / after:.2f}", records)
         if records and after > before * (1 + NOISE):
             misses.append(f"{model.name} is slower when tuned")
     return misses
+
+
+def loaded_copies(model: Subject, tuning: Path | None) -> list[netbake.Model]:
+    """Where its pages happen to lie moves the time of a model that about fills a cache by 10% and more."""
+    options = Options.from_attributes({"name": "model", "target": "native", "dims": model.dims, "tuning": tuning})
+    with tempfile.TemporaryDirectory() as folder:
+        products = compile_source(model.path, options, Path(folder))
+        return [netbake.Model(products) for _ in range(COPIES)]
 
 
 def tune(model: Subject, folder: Path, seconds: float, *flags: str) -> Path:
