@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
+from netbake import te
 from netbake.graph.optimize import optimize
+from netbake.ops.registry import operator
 from netbake.run.model import compile_imported
-from support.onnx_graphs import assert_matches_onnxruntime, imported, noise, parse
+from netbake.scopes import isolated
+from support.onnx_graphs import assert_matches_onnxruntime, imported, noise, parse, run_compiled
 
 NORM = {"scale": noise(16), "shift": noise(16, seed=1), "mean": noise(16, seed=2), "var": np.abs(noise(16, seed=3))}
 
@@ -145,3 +148,16 @@ def test_a_long_chain_is_cut_into_formulas_that_lowering_can_walk(op, dtype):
     layers = " ".join(f"t{n + 1} = {op}(t{n})" for n in range(40))
     model = parse(f"g ({dtype.removesuffix('32')}[8] t0) => (t40) {{ {layers} }}")
     assert_matches_onnxruntime(model, {"t0": noise(8, dtype=dtype)}, rtol=1e-4)
+
+
+def test_a_scale_stays_before_a_sum_whose_other_factor_reads_it_too():
+    def entropy(p: te.Tensor) -> te.Tensor:
+        k = te.reduce_axis(p.shape[1])
+        return te.compute(p.shape[:1], lambda i: -te.sum(p[i, k] * te.log(p[i, k]), k), name="entropy")
+
+    x = noise(3, 10)
+    with isolated():
+        operator("my.Entropy")(entropy)
+        [y] = run_compiled(parse("g (float[3,10] x) => (y) { p = Softmax(x)  y = my.Entropy(p) }"), {"x": x})
+    p = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    np.testing.assert_allclose(y, -(p * np.log(p)).sum(1), rtol=1e-5)

@@ -24,13 +24,14 @@ def _deferred(block: Block, reader: Block) -> Block | None:
     reads = [load for load in reader.body.loads if load.tensor is block.output]
     if reader.product is None or reader.reduction is None or reader.step is not block.step or len(reads) != 1:
         return None
-    others, axes = [factor for factor in reader.product if factor is not reads[0]], reader.reduction.axes
-    if len(others) != 1:
+    [read], axes = reads, reader.reduction.axes
+    others = [factor for factor in reader.product if factor is not read]
+    # In `sum(p * log(p))`, the other factor needs the scaled value.
+    if len(others) != 1 or read in others[0].loads:
         return None
-    match block.at(reads[0].indices):
+    match block.at(read.indices):
         case Op("mul", (Load() as a, Load() as b)) if a.variables.isdisjoint(axes) != b.variables.isdisjoint(axes):
             x, scale = (b, a) if a.variables.isdisjoint(axes) else (a, b)
-            total = Reduce("add", axes, replace(reader.reduction.value, reads[0], x))
-            deferred = reader.with_body(replace(reader.body, reader.reduction, total * scale))
-            return None if block.output in deferred.inputs else deferred
+            total = Reduce("add", axes, replace(reader.reduction.value, read, x))
+            return reader.with_body(replace(reader.body, reader.reduction, total * scale))
     return None
