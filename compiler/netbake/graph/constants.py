@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from netbake.graph.program import Program
+from netbake.schedule.rules.tile import operation_count
 from netbake.te import Tensor
-from netbake.te.expr import Op
-from netbake.te.tensor import Block
 
 # Storing this much never matters.
 _SMALL_BYTES = 256
@@ -25,7 +24,8 @@ def fold_constants(program: Program) -> None:
         if is_for_run_time or not all(x in backing for x in block.inputs):
             continue
         sources, count = sum(backing[x] for x in block.inputs), sum(counts[x] for x in block.inputs)
-        is_table = not sources or (not program.for_size and _computes(block) and output.size >= _TABLE_GROWTH * count)
+        computes = operation_count(block.body) > 0  # and does not just repeat or pad what it reads
+        is_table = not sources or (not program.for_size and computes and output.size >= _TABLE_GROWTH * count)
         allowed = max(sources * growth, _TABLE_BYTES if is_table else _SMALL_BYTES)
         is_uniform = not block.body.variables and not block.inputs
         if block.reduction is not None or (output.nbytes <= allowed and not is_uniform):
@@ -34,8 +34,3 @@ def fold_constants(program: Program) -> None:
         else:
             program.widened.add(output)
             backing[output], counts[output] = sources, count
-
-
-def _computes(block: Block) -> bool:
-    """Whether it does more than repeat or pad what it reads."""
-    return any(isinstance(node, Op) and node.reads_data and node.name != "guard" for node in block.body.walk())

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from netbake.codegen import halves
 from netbake.codegen.abi import Status
 from netbake.codegen.llvm.memory import Memory
-from netbake.codegen.llvm.text import FunctionText, Value, vector_of
+from netbake.codegen.llvm.text import FunctionText, Value, overload_for, vector_of
 from netbake.target import llvm
-from netbake.te import dtypes, index, semantics
+from netbake.te import index, semantics
 from netbake.te.dtypes import FLOATS, INDEX, SIGNED
 from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op
 from netbake.te.tensor import Tensor
@@ -174,8 +174,7 @@ class Expressions:
         return self.code.let(result_type, f"{instruction} {x} to {result_type}")
 
     def _intrinsic(self, name: str, op: Op, args: Sequence[Value]) -> Value:
-        element = f"{'f' if op.dtype in FLOATS else 'i'}{8 * dtypes.size_of(op.dtype)}"
-        symbol = f"llvm.{name}.{f'v{op.lanes}' if op.lanes > 1 else ''}{element}"
+        symbol = f"llvm.{name}.{overload_for(op.dtype, op.lanes)}"
         return self.code.call(args[0].type, symbol, args, "nsz " if op.name == "fma" else "")
 
     def _libm(self, symbol: str, op: Op, args: Sequence[Value]) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from netbake.codegen.llvm.text import FunctionText, Value, vector_of
+from netbake.codegen.llvm.text import FunctionText, Value, overload_for, vector_of
 from netbake.te import dtypes
 from netbake.te.tensor import Tensor
 
@@ -53,5 +53,4 @@ def _mask(lanes: int, whole: int) -> Value:
 
 
 def _intrinsic(name: str, tensor: Tensor, lanes: int) -> str:
-    element = f"{'f' if tensor.dtype in dtypes.FLOATS else 'i'}{8 * dtypes.size_of(tensor.dtype)}"
-    return f"llvm.masked.{name}.v{lanes}{element}.p0"
+    return f"llvm.masked.{name}.{overload_for(tensor.dtype, lanes)}.p0"
