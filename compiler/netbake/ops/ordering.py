@@ -14,6 +14,7 @@ from netbake.te import Expr, Tensor, dtypes, index
 from netbake.te.arithmetic import call
 from netbake.te.tensor import identity, reduce
 
+WIDEST_VECTOR = 16  # in elements; the runs of a tournament are a whole number of them
 RUN = 16  # elements that a running total sums directly
 
 
@@ -59,7 +60,7 @@ def _top(x: Tensor, count: int, axis: int, *, largest: bool) -> tuple[Tensor, Te
     if not 0 <= count <= extent:
         raise NetbakeError(f"cannot take the top {count} along axis {axis} of {list(x.shape)}")
     # Every turn stores a leader for each run, so runs are longer than they are many.
-    width = max(min(RUN * (math.isqrt(extent) // 4 + 1), extent), 1)
+    width = max(min(WIDEST_VECTOR * (math.isqrt(extent) // 4 + 1), extent), 1)
     runs = max(-(-extent // width), 1)
 
     def key(*at: Expr) -> Expr:
