@@ -72,3 +72,11 @@ def problems_of(spec, target="native", goal=None):
     Driver().run([import_job(spec.as_posix(), options), model_jobs(options)[0]], spec.parent)
     model = Kernels.from_json(json.loads((spec.parent / files_of("net").kernels).read_bytes()))
     return [Problem(kernel.function, netbake.Target(target), goal or Goal()) for kernel in model.kernels]
+
+
+def kernels(spec, **attributes):
+    """The description of each call on each target."""
+    options = Options(**{"name": "net", "target": "native", **attributes})
+    Driver().run([import_job(spec.as_posix(), options), *model_jobs(options)[:2]], spec.parent)
+    plan = json.loads((spec.parent / files_of("net").plan).read_bytes())
+    return [json.loads(plan["kernels"][symbol]) for _, symbols in plan["variants"] for symbol in symbols]

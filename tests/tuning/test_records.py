@@ -12,13 +12,11 @@ import pytest
 
 import netbake
 from netbake.schedule.records import read_records, spell_records
-from netbake.steps.jobs import files_of, import_job, model_jobs
-from netbake.steps.pipeline import Driver, Options
 from netbake.steps.scheduling import solve
 from netbake.tuning.space import Space
 from support import needs
 from support.specs import assert_close, noise, random_weights
-from support.tuning import SPEC, WEIGHTS, add_model, assert_right, problems_of
+from support.tuning import SPEC, WEIGHTS, add_model, assert_right, kernels, problems_of
 
 pytestmark = pytest.mark.filterwarnings("error::netbake.NetbakeWarning")
 VERSION_1 = Path(__file__).with_name("version_1.tuning")
@@ -30,14 +28,6 @@ def record_for(problem, tile):
     default = space.candidate(space.algorithms[0], {})
     tiles = next(step for step, name in default.names.items() if name == "output.tile").attributes["candidates"]
     return space.candidate(space.algorithms[0], {"output.tile": tiles[tile]}).as_record()
-
-
-def kernels(spec, **attributes):
-    """The description of each call on each target."""
-    options = Options(**{"name": "net", "target": "native", **attributes})
-    Driver().run([import_job(spec.as_posix(), options), *model_jobs(options)[:2]], spec.parent)
-    plan = json.loads((spec.parent / files_of("net").plan).read_bytes())
-    return [json.loads(plan["kernels"][symbol]) for _, symbols in plan["variants"] for symbol in symbols]
 
 
 @pytest.fixture
