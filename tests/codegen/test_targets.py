@@ -219,4 +219,4 @@ def test_a_ragged_tail_moves_under_a_mask_where_there_are_masks(level, is_masked
     with Target(level) as target:
         text = llvm.spell_module(netbake.lower(schedule), target)
     assert ("llvm.masked.load.v16f32" in text) is ("llvm.masked.store.v16f32" in text) is is_masked
-    assert llvm.objects.compile_object(text, target)
+    assert llvm.objects.optimized_module(text, target)

@@ -17,7 +17,7 @@ from netbake.te.dtypes import Array
 _MARKER = b"\x01netbake params\x02"
 
 
-def compile_object(text: str, target: Target) -> bytes:
+def optimized_module(text: str, target: Target) -> Any:
     module, machine = binding.parse_assembly(text), llvm.machine(target)
     module.verify()
     # Lowering has unrolled and vectorised already: level 1 gives the speed of level 3 in half the time.
@@ -25,11 +25,11 @@ def compile_object(text: str, target: Target) -> bytes:
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     builder = binding.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
-    return _emit(module, target)
+    return module
 
 
 def write_object(path: Path, source: Path, target: Target, cc: Command) -> None:
-    path.write_bytes(compile_object(source.read_text(encoding="utf-8"), target))
+    path.write_bytes(_emit(optimized_module(source.read_text(encoding="utf-8"), target), target))
 
 
 def byte_order(target: Target, cc: Command) -> ByteOrder:
