@@ -19,7 +19,7 @@ from support.onnx_graphs import imported, make_model, noise
 
 
 class Syntax(NamedTuple):
-    """Patterns for a multiplication of whole vectors, for any other, and for a vector that goes to or from the stack."""
+    """Patterns for a multiplication of whole vectors, for any at all, and for a vector to or from the stack."""
 
     whole: str
     any: str = r"\b(v?mul[sp]s|vfn?m(add|sub)\d+[sp]s|fmla|fmls|fmul|fn?m(add|sub))\s"

@@ -1,4 +1,4 @@
-"""What the release f4fcbcb promised. It wrote the other files here: a failure means broken users, so never edit them."""
+"""What the release f4fcbcb promised. It wrote the other files here, which stand for users: never edit them."""
 
 import json
 import re
