@@ -14,7 +14,7 @@ import numpy as np
 
 import netbake
 from netbake import te
-from netbake.target.core import core
+from netbake.target.cores import core
 
 TURN_SECONDS = 0.1
 

@@ -22,8 +22,8 @@ import typer
 import netbake
 from benchmarks.suite import LARGE, SMALL, Subject, subject
 from benchmarks.timing import median_seconds, peak_flops, processor
-from netbake.schedule.records import read_records
-from netbake.steps.pipeline import Options, compile_source
+from netbake.autoschedule.records import read_records
+from netbake.driver.pipeline import Options, compile_source
 
 LEAST_SPEED_UP, LEAST_SHARE_OF_PEAK, LEAST_SHARE_OF_DEFAULT = 1.15, 0.85, 0.9
 NOISE = 0.02  # between two timings of one model

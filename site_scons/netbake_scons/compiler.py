@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from netbake_scons import memory
+from netbake_scons import memo
 from netbake_scons.errors import RuleError
-from netbake_scons.memory import Json
+from netbake_scons.memo import Json
 from netbake_scons.workers import Workers
 
 
@@ -28,10 +28,10 @@ class Compiler:
     def fingerprint(self) -> str:
         """Changes with the compiler's sources and its libraries' versions."""
         slot = f"compiler {self._installation}"
-        known = memory.peek(slot)
-        if not known or None in known["stamps"] or known["stamps"] != [*map(memory.stamp, known["files"])]:
+        known = memo.peek(slot)
+        if not known or None in known["stamps"] or known["stamps"] != [*map(memo.stamp, known["files"])]:
             found = self.workers.call("identify")
-            known = memory.recall(slot, None, lambda: {**found, "stamps": [*map(memory.stamp, found["files"])]})
+            known = memo.recall(slot, None, lambda: {**found, "stamps": [*map(memo.stamp, found["files"])]})
         ours = getattr(sys.modules.get("netbake"), "__version__", known["version"])
         if known["version"] != ours:
             raise RuleError(f"NETBAKE_PYTHON has netbake {known['version']}, but these are the rules of {ours}")
@@ -40,7 +40,7 @@ class Compiler:
     def ask(self, method: str, about: str, witness: Json = "", /, **arguments: Json) -> Json:
         """One answer is kept for each method and `about`. `witness` stands for all else that the answer depends on."""
         full = None if witness is None else [self.fingerprint, witness, arguments]
-        return memory.recall(f"{method} {about}", full, lambda: self.workers.call(method, **arguments))
+        return memo.recall(f"{method} {about}", full, lambda: self.workers.call(method, **arguments))
 
 
 _compilers: dict[str, Compiler] = {}

@@ -14,7 +14,7 @@ import SCons.Node.Python
 import SCons.Script.Main
 import SCons.Tool
 
-from netbake_scons import memory
+from netbake_scons import memo
 
 Node: TypeAlias = Any
 Env: TypeAlias = Any
@@ -142,7 +142,7 @@ def _remember_hashes() -> None:
 
     def get_content_hash(file: Node) -> str:
         is_ours = hasattr(file.attributes, "netbake_verified") and file.rexists()
-        return memory.content_hash(file.rfile().get_abspath()) if is_ours else str(usual(file))
+        return memo.content_hash(file.rfile().get_abspath()) if is_ours else str(usual(file))
 
     SCons.Node.FS.File.get_content_hash = get_content_hash
 
@@ -151,7 +151,7 @@ def signature(file: Node) -> str:
     """Also corrects the one that SCons has, which goes into cache keys and the signature database."""
     if not file.rexists():
         return str(file.get_csig())
-    content = file.get_ninfo().csig = memory.content_hash(file.rfile().get_abspath())
+    content = file.get_ninfo().csig = memo.content_hash(file.rfile().get_abspath())
     return content
 
 

@@ -10,7 +10,7 @@ import SCons.Util
 from netbake_scons.compiler import compiler_of
 from netbake_scons.errors import blame
 from netbake_scons.internals import Node, gate, signature
-from netbake_scons.memory import Json
+from netbake_scons.memo import Json
 from netbake_scons.origin import Origin
 
 Reference: TypeAlias = str | tuple[str, ...]  # a path, or a url with its sha256

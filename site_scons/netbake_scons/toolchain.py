@@ -12,9 +12,9 @@ from typing import Any
 
 import SCons.Subst
 
-from netbake_scons import memory
+from netbake_scons import memo
 from netbake_scons.compiler import compiler_of
-from netbake_scons.memory import Json
+from netbake_scons.memo import Json
 
 
 def words(env: Any, command: str) -> list[str]:
@@ -33,7 +33,7 @@ class Toolchain:
         self.cc, self.path = words(env, "$CC $CFLAGS $CCFLAGS $CPPFLAGS"), search_path(env)
         self._compiler = compiler_of(env)
         files = [word[1:] if word[:1] == "@" else _find(word, self.path) for word in self.cc if word[:1] != "-"]
-        stamps = [memory.stamp(file) for file in files if file]
+        stamps = [memo.stamp(file) for file in files if file]
         self._witness = None if None in stamps else [stamps, _processor()]
 
     def resolve(self, target: list[str] | None) -> list[str]:

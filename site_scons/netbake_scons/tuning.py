@@ -11,7 +11,7 @@ import SCons.Action
 
 from netbake_scons.errors import RuleError
 from netbake_scons.internals import Env, Node
-from netbake_scons.memory import Json
+from netbake_scons.memo import Json
 from netbake_scons.steps import Site
 from netbake_scons.toolchain import search_path, words
 

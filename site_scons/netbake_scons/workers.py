@@ -12,7 +12,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from netbake_scons.errors import RuleError
-from netbake_scons.memory import Json
+from netbake_scons.memo import Json
 
 # Ctrl-C ends a worker at once and in silence, even inside LLVM. The rules remove what it was writing.
 _PROGRAM = """
@@ -20,7 +20,7 @@ import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 sys.path[:] = [*(path for path in sys.argv[1:] if path not in sys.path), *filter(None, sys.path)]
 try:
-    from netbake.steps.worker import main
+    from netbake.driver.service import main
 except ImportError as error:
     sys.exit(f"{sys.executable}: {error}")
 main()

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from netbake.steps.jobs import files_of, import_job, model_jobs
-from netbake.steps.pipeline import Driver, Options
+from netbake.driver.jobs import files_of, import_job, model_jobs
+from netbake.driver.pipeline import Driver, Options
 from support import needs
 
 HOLD = "import sys; data = b'x' * 50_000_000; print(flush=True); sys.stdin.read()"

@@ -2,7 +2,7 @@
 
 import re
 
-from netbake import steps
+from netbake.driver import steps
 from support.onnx_graphs import parse
 from support.specs import random_weights
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import netbake as package
-from netbake.steps.options import Options
+from netbake.driver.options import Options
 from support.specs import random_weights
 
 SPEC = "inputs: {x: {shape: [1, 4]}}\nlayers: [{op: relu}]\n"

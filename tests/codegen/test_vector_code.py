@@ -9,11 +9,11 @@ from onnx import helper
 
 import netbake
 from netbake import Target
+from netbake.autoschedule import Goal
 from netbake.codegen.llvm.objects import optimized_module
-from netbake.graph.optimize import optimize
-from netbake.schedule.rules import Goal
-from netbake.steps import lower
-from netbake.steps.scheduling import Problem, solve
+from netbake.driver.steps import lower
+from netbake.passes.optimize import optimize
+from netbake.plan.scheduling import Problem, solve
 from netbake.target import llvm
 from support.onnx_graphs import imported, make_model, noise
 

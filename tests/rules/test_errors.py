@@ -101,7 +101,7 @@ def test_a_stopped_build_leaves_no_process(build, victim):
         "stall.py",
         """
         import os, pathlib, time
-        from netbake.steps.files import replacing
+        from netbake.files import replacing
 
         with replacing(pathlib.Path("net.netbake/weights.bin")) as partial:
             partial.write_text("half")

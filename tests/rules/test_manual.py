@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 
-from netbake.steps.options import Options
+from netbake.driver.options import Options
 from support import needs
 from support.builds import Build
 

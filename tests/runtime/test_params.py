@@ -10,10 +10,10 @@ import pytest
 
 import netbake
 from netbake import NetbakeError, te
+from netbake.driver.jobs import files_of, model_jobs
+from netbake.driver.pipeline import Driver, Options
+from netbake.files import write_json
 from netbake.graph.builder import GraphBuilder
-from netbake.steps.files import write_json
-from netbake.steps.jobs import files_of, model_jobs
-from netbake.steps.pipeline import Driver, Options
 from netbake.te import dtypes
 from support.onnx_graphs import assert_same, make_model, noise, parse, run_onnxruntime
 from support.programs import (

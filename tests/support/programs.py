@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from netbake.driver.pipeline import Driver, Options, compile_source
 from netbake.runtime_files import runtime_folder, runtime_sources
-from netbake.steps.pipeline import Driver, Options, compile_source
 from netbake.te import dtypes
 from support import needs
 

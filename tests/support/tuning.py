@@ -7,11 +7,11 @@ import sys
 import numpy as np
 
 import netbake
-from netbake.graph.kernels import Kernels
-from netbake.schedule.rules import Goal
-from netbake.steps.jobs import files_of, import_job, model_jobs
-from netbake.steps.pipeline import Driver, Options
-from netbake.steps.scheduling import Problem
+from netbake.autoschedule import Goal
+from netbake.driver.jobs import files_of, import_job, model_jobs
+from netbake.driver.pipeline import Driver, Options
+from netbake.passes.kernels import Kernels
+from netbake.plan.scheduling import Problem
 from support.specs import assert_close, noise, random_weights
 
 SPEC = """

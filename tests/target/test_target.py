@@ -6,7 +6,7 @@ import pytest
 from netbake import NetbakeError, Target
 from netbake.target import llvm
 from netbake.target.target import PRESETS
-from netbake.target.trial import check_machine
+from netbake.target.validate import check_machine
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 import netbake
 from netbake import NetbakeError, Schedule, Target, ir, te
-from netbake.schedule.rules import Goal, choose_algorithm
+from netbake.autoschedule import Goal, choose_algorithm
 from netbake.te.serialize import function_from_json, function_to_json
 from support.actions import watching
 from support.random_schedules import schedule_at_random

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from netbake.cli import main
-from netbake.steps.plugins import plugged_in
+from netbake.driver.plugins import plugged_in
 from netbake.tuning.space import Space
 from support import needs
 from support.tuning import add_model, problems_of

@@ -12,8 +12,8 @@ import pytest
 
 import netbake
 from netbake import te
-from netbake.schedule.rules import Goal
-from netbake.steps.scheduling import Problem, solve
+from netbake.autoschedule import Goal
+from netbake.plan.scheduling import Problem, solve
 from netbake.tuning import search, trials
 from netbake.tuning.search import Search, Task
 from netbake.tuning.trials import Entrant

@@ -7,9 +7,9 @@ import pytest
 
 import netbake
 from netbake import te
-from netbake.schedule.guided import GuidedSchedule
-from netbake.schedule.rules import Goal
-from netbake.steps.scheduling import Problem, solve
+from netbake.autoschedule import Goal
+from netbake.plan.scheduling import Problem, solve
+from netbake.schedule.override import GuidedSchedule
 from netbake.target.probe import environment_cc
 from netbake.tuning import trials
 from netbake.tuning.space import Space

@@ -8,8 +8,8 @@ import signal
 import pytest
 
 import netbake
+from netbake.autoschedule.records import read_records, spell_records
 from netbake.cli import main
-from netbake.schedule.records import read_records, spell_records
 from support import needs
 from support.builds import wait_until
 from support.tuning import add_model, assert_right, records_in, slow_start, start_tuning

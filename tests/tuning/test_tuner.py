@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import netbake
-from netbake.schedule.records import read_records
-from netbake.steps.pipeline import Options
+from netbake.autoschedule.records import read_records
+from netbake.driver.pipeline import Options
 from netbake.tuning.tuner import Means, open_tuner
 from netbake.tuning.whole import WholeModel
 from support.tuning import add_model, assert_right

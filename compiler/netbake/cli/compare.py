@@ -32,7 +32,7 @@ def compare(
     Use it when a ModelTest fails, with the attributes of the test and of its model. It builds with $CC, $CFLAGS and
     $LDFLAGS.
     """
-    from netbake.steps.compare import Bench, compare
+    from netbake.driver.compare import Bench, compare
 
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
         raise NetbakeError("--rtol and --atol take numbers from 0 up")

@@ -14,10 +14,10 @@ import typer
 from netbake import frontend
 from netbake.cli.flags import Spec, attribute_flags, options_for
 from netbake.cli.terminal import plain
+from netbake.driver.jobs import Job, files_of
+from netbake.driver.pipeline import Driver, compile_source, locate
 from netbake.errors import NetbakeError
-from netbake.steps.files import replacing
-from netbake.steps.jobs import Job, files_of
-from netbake.steps.pipeline import Driver, compile_source, locate
+from netbake.files import replacing
 
 
 @attribute_flags()

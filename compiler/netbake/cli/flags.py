@@ -13,8 +13,8 @@ from typing import Annotated, Any, TypeAlias
 import typer
 
 from netbake.codegen.names import model_name_for
+from netbake.driver.options import Options
 from netbake.errors import NetbakeError
-from netbake.steps.options import Options
 
 Command: TypeAlias = Callable[..., None]
 Spec: TypeAlias = Annotated[Path, typer.Argument(metavar="SPEC", help="A .yaml spec or an .onnx file.", readable=False)]

@@ -76,7 +76,7 @@ def init(
     """
     from netbake import frontend
     from netbake.cli.guess import draft_spec
-    from netbake.steps.pipeline import locate
+    from netbake.driver.pipeline import locate
 
     options = options_for(model, attributes)
     name, dims, files = options.name, options.dims, {}

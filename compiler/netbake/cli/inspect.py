@@ -26,9 +26,9 @@ def inspect(spec: Spec, **attributes: Any) -> None:
 
     It generates no code. A kernel that lists several layers has fused them.
     """
+    from netbake.driver.jobs import files_of, import_job, model_jobs
+    from netbake.driver.pipeline import Driver
     from netbake.graph.ir import Graph
-    from netbake.steps.jobs import files_of, import_job, model_jobs
-    from netbake.steps.pipeline import Driver
 
     options = options_for(spec, attributes)
     files = files_of(options.name)

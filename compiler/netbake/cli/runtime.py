@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from netbake.driver.jobs import runtime_job
+from netbake.driver.pipeline import Driver
 from netbake.errors import NetbakeError
-from netbake.steps.jobs import runtime_job
-from netbake.steps.pipeline import Driver
 from netbake.target.probe import default_level, environment_cc, probe, split_command
 
 

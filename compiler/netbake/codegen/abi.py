@@ -7,9 +7,6 @@ from netbake.te import dtypes
 # NETBAKE_ABI: it changes whenever code from an earlier netbake would not work with this runtime.
 VERSION = 1
 
-# Of the arena, the scratch and a file of parameters: a cache line, and the widest vector.
-ALIGNMENT = 64
-
 # The values of netbake_dtype.
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(dtypes.STORABLE)}
 # The other tags of netbake_value.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple, Protocol, TypeAlias
 
-from netbake.graph.plan import Plan
+from netbake.codegen.entry import Entry
 from netbake.lowering.ir import Module
 from netbake.target import Target
 from netbake.te import dtypes
@@ -44,7 +44,7 @@ class BackEnd(Protocol):
 
     def spell_module(self, module: Module, target: Target) -> str: ...
 
-    def spell_entry(self, plan: Plan) -> str: ...
+    def spell_entry(self, entry: Entry) -> str: ...
 
     def write_object(self, path: Path, source: Path, target: Target, cc: Command) -> None: ...
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from netbake.codegen.abi import ALIGNMENT, DTYPE_CODES
-from netbake.graph.params import Param
-from netbake.graph.plan import Plan
-from netbake.te import Tensor
+from netbake.plan.plan import Plan
 
 
 class Symbol(NamedTuple):
@@ -41,6 +39,14 @@ class Record:
 Field: TypeAlias = "bool | int | str | Code | Symbol | Zeros | Record | list[int] | list[Record] | None"
 
 
+class Entry(NamedTuple):
+    """`descriptors` go by their symbols. `header` is the text of the model's header."""
+
+    plan: Plan
+    descriptors: Mapping[str, Record]
+    header: str
+
+
 def params_symbol(model: str) -> str:
     return f"{model}_netbake_params"
 
@@ -49,47 +55,9 @@ def body_symbol(model: str) -> str:
     return f"{model}_netbake_body"
 
 
-def arena_bytes(plan: Plan) -> int:
-    """What the application provides: the runtime rounds its address up."""
-    return plan.memory.arena_bytes + ALIGNMENT - 1
-
-
 def core_symbol(model: str) -> str:
     return f"{model}_netbake_core"
 
 
-def describe_models(plan: Plan) -> dict[str, Record]:
-    """By symbol. NAME_run uses a descriptor with no table of parameters, so that a linker can drop the other."""
-    table = [_param(number, param) for number, param in enumerate(plan.params)]
-    return {core_symbol(plan.name): _model(plan, []), f"{plan.name}_model": _model(plan, table)}
-
-
-def _model(plan: Plan, table: list[Record]) -> Record:
-    inputs, outputs = ([_tensor(tensor) for tensor in tensors] for tensors in (plan.inputs, plan.outputs))
-    memory = plan.memory
-    return Record(
-        "netbake_model",
-        (
-            *(plan.name, inputs, len(inputs), outputs, len(outputs)),
-            *(arena_bytes(plan), memory.state_bytes, plan.params_bytes, plan.threads),
-            *(len(table), plan.storage.is_external),
-            *(Symbol(body_symbol(plan.name)), Symbol(params_symbol(plan.name)), table),
-            *(memory.state_in, memory.state_out),
-        ),
-    )
-
-
-def _param(number: int, param: Param) -> Record:
-    tensor, digits = param.tensor, [Record("netbake_digit", digit) for digit in param.view.digits]
-    return Record(
-        "netbake_param",
-        (
-            *(tensor.name, number, None, Code(DTYPE_CODES[tensor.dtype]), param.is_derived),
-            *(tensor.ndim, list(tensor.shape), tensor.size, param.nbytes, param.offset, digits, len(digits)),
-        ),
-    )
-
-
-def _tensor(tensor: Tensor) -> Record:
-    fields = (tensor.name, Code(DTYPE_CODES[tensor.dtype]), tensor.ndim, list(tensor.shape), tensor.size, tensor.nbytes)
-    return Record("netbake_tensor", fields)
+def profile_symbol(model: str) -> str:
+    return f"{model}_profile"

@@ -1,1 +1,1 @@
-"""The graph of operator calls, and the passes that turn it into kernels."""
+"""The graph of operator calls: how it is built, stored and evaluated."""

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from netbake import te
 from netbake.lowering import ir
 from netbake.lowering.ir import LoopFunction
-from netbake.target.core import core
+from netbake.target.cores import core
 from netbake.te.arithmetic import call
 from netbake.te.expr import Expr, Op
 from netbake.te.rewrite import rewriter

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from netbake.lowering import ir
 from netbake.lowering.ir import THREAD, Allocate, Body, For, Prefetch, Scratch, Stmt, Store
 from netbake.schedule.state import LoopKind
-from netbake.target.core import whole_lines
+from netbake.target.cores import whole_lines
 from netbake.te import dtypes, index
 from netbake.te.tensor import Tensor
 from netbake.te.view import View

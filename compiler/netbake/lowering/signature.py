@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from netbake.errors import NetbakeError
 from netbake.lowering.ir import Module
-from netbake.lowering.nest import write_loops
+from netbake.lowering.write_loops import write_loops
 from netbake.schedule import Schedule
 from netbake.te import Function, Tensor
 from netbake.te.buffer import Buffer

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from netbake.codegen.abi import ALIGNMENT
 from netbake.errors import NetbakeError
 from netbake.run import bridge
 from netbake.runtime_files import runtime_folder, runtime_sources
 from netbake.target import Target
+from netbake.target.cores import ALIGNMENT
 from netbake.te.dtypes import Array
 
 

@@ -15,14 +15,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netbake.codegen.names import model_name_for
+from netbake.driver.jobs import files_of
+from netbake.driver.pipeline import Options, Products, compile_graph, compile_source
+from netbake.driver.weights import write_weights
 from netbake.errors import NetbakeError, suggest
+from netbake.files import write_json
 from netbake.graph.builder import ImportedModel
 from netbake.run import library
 from netbake.run.profile import Profile
-from netbake.steps.files import write_json
-from netbake.steps.jobs import files_of
-from netbake.steps.pipeline import Options, Products, compile_graph, compile_source
-from netbake.steps.weights import write_weights
 from netbake.target import Target
 from netbake.te import dtypes
 from netbake.te.dtypes import Array

@@ -10,7 +10,7 @@ import llvmlite.binding as binding
 
 from netbake.errors import NetbakeError, suggest
 from netbake.target.target import PRESETS, X86_LEVELS, Machine, Target, parse
-from netbake.target.trial import check_machine
+from netbake.target.validate import check_machine
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()

@@ -14,7 +14,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 from netbake.errors import NetbakeError
-from netbake.steps.scheduling import Solution
+from netbake.plan.scheduling import Solution
 from netbake.tuning import trials
 from netbake.tuning.bench import Bench
 from netbake.tuning.space import Candidate, Space

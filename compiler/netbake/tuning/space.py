@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from netbake.autoschedule import Algorithm
+from netbake.autoschedule.records import Record
+from netbake.plan.scheduling import Problem, Solution, at_run_time
 from netbake.schedule import Instruction, Trace, primitives
-from netbake.schedule.guided import GuidedSchedule
-from netbake.schedule.records import Record
-from netbake.schedule.rules import Algorithm
+from netbake.schedule.override import GuidedSchedule
 from netbake.schedule.sampling import likelihoods
-from netbake.steps.scheduling import Problem, Solution, at_run_time
 
 
 @dataclass(frozen=True, eq=False)

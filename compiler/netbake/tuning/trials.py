@@ -16,10 +16,10 @@ import numpy as np
 
 from netbake.codegen.backend import back_end
 from netbake.errors import NetbakeError
-from netbake.graph.recipe import run_recipe
-from netbake.steps.scheduling import Solution, at_run_time
+from netbake.passes.recipe import run_recipe
+from netbake.plan.scheduling import Solution, at_run_time
 from netbake.target import Target
-from netbake.target.core import whole_lines
+from netbake.target.cores import whole_lines
 from netbake.te import Tensor, dtypes, evaluate
 from netbake.te.dtypes import Array
 from netbake.te.serialize import function_from_json, function_to_json

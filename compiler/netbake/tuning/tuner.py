@@ -15,16 +15,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netbake.autoschedule import Goal
+from netbake.autoschedule.records import Key, Record, Records, read_records, spell_records
+from netbake.driver.jobs import files_of, import_job, model_jobs
+from netbake.driver.pipeline import Driver, Options, locate
+from netbake.driver.plugins import plugged_in
 from netbake.errors import NetbakeError
-from netbake.graph.kernels import Kernels
-from netbake.schedule.records import Key, Record, Records, read_records, spell_records
-from netbake.schedule.rules import Goal
-from netbake.steps.files import write_text
-from netbake.steps.jobs import files_of, import_job, model_jobs
-from netbake.steps.pipeline import Driver, Options, locate
-from netbake.steps.planning import by_preference, schedule_kernels
-from netbake.steps.plugins import plugged_in
-from netbake.steps.scheduling import solve
+from netbake.files import write_text
+from netbake.passes.kernels import Kernels
+from netbake.plan.planning import by_preference, schedule_kernels
+from netbake.plan.scheduling import solve
 from netbake.target import Target
 from netbake.target.probe import environment_cc, resolve_targets, split_command
 from netbake.te.dtypes import Array

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from netbake.schedule.records import Records, spell_records
-from netbake.steps.jobs import files_of, kernel_jobs, model_jobs
-from netbake.steps.pipeline import Driver, Options
+from netbake.autoschedule.records import Records, spell_records
+from netbake.driver.jobs import files_of, kernel_jobs, model_jobs
+from netbake.driver.pipeline import Driver, Options
 from netbake.te.dtypes import Array
 from netbake.tuning import trials
 from netbake.tuning.bench import Bench

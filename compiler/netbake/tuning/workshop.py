@@ -14,11 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from netbake import steps
+from netbake.driver import steps
+from netbake.driver.plugins import plugged_in
 from netbake.errors import NetbakeError
+from netbake.files import replacing
 from netbake.runtime_files import runtime_folder, runtime_sources
-from netbake.steps.files import replacing
-from netbake.steps.plugins import plugged_in
 
 _HARNESS = Path(__file__).with_name("harness")
 _KEPT_KERNELS = 256

@@ -8,20 +8,19 @@ from netbake.codegen.c.kernel import FRAME
 from netbake.codegen.c.text import FileText, FunctionText, string
 from netbake.codegen.entry import (
     Code,
+    Entry,
     Field,
     Record,
     Symbol,
     Zeros,
     body_symbol,
     core_symbol,
-    describe_models,
     params_symbol,
+    profile_symbol,
 )
-from netbake.codegen.header import write_header
 from netbake.codegen.names import c_names
-from netbake.codegen.profile import describe_profile, profile_symbol
-from netbake.graph.memory import Address
-from netbake.graph.plan import Plan
+from netbake.plan.memory import Address
+from netbake.plan.plan import Plan
 from netbake.te import Tensor
 
 _BODY_PARAMS = f"{FRAME}, unsigned char *arena, const void *params, const void *const *inputs, void *const *outputs"
@@ -30,15 +29,14 @@ uint64_t netbake_profile_begin(const netbake_profile *profile);
 uint64_t netbake_profile_record(const netbake_profile *profile, size_t call, uint64_t start);"""
 
 
-def spell_entry(plan: Plan) -> str:
+def spell_entry(entry: Entry) -> str:
+    plan = entry.plan
     file, name = FileText(), plan.name
-    file.declare(write_header(plan))
+    file.declare(entry.header)
     file.declare(f"extern NETBAKE_HIDDEN const struct {params_symbol(name)} {params_symbol(name)};")
     _body(file, plan)
-    for symbol, descriptor in describe_models(plan).items():
+    for symbol, descriptor in entry.descriptors.items():
         _define(file, symbol, descriptor)
-    if plan.profile:
-        _define(file, profile_symbol(name), describe_profile(plan))
 
     run = FunctionText(file)
     inputs, outputs = _array(run, "inputs", plan.inputs), _array(run, "outputs", plan.outputs)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from netbake.codegen import halves
 from netbake.codegen.abi import Status
 from netbake.codegen.c.text import LANE, FunctionText, Value, type_of
+from netbake.lowering import halves
 from netbake.te import dtypes, index, semantics
 from netbake.te.dtypes import FLOATS, INDEX, INTEGERS, SIGNED
 from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op

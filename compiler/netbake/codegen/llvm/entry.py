@@ -8,35 +8,34 @@ from collections.abc import Sequence
 from netbake.codegen.abi import Status
 from netbake.codegen.entry import (
     Code,
+    Entry,
     Field,
     Record,
     Symbol,
     Zeros,
     body_symbol,
     core_symbol,
-    describe_models,
     params_symbol,
+    profile_symbol,
 )
 from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted
-from netbake.codegen.profile import describe_profile, profile_symbol
 from netbake.errors import NetbakeError
-from netbake.graph.memory import Address
-from netbake.graph.plan import Plan
+from netbake.plan.memory import Address
+from netbake.plan.plan import Plan
 from netbake.target import llvm
 from netbake.target.target import X86_LEVELS
 
 _BODY_PARAMS = "ptr %frame, ptr %arena, ptr %params, ptr %inputs, ptr %outputs"
 
 
-def spell_entry(plan: Plan) -> str:
+def spell_entry(entry: Entry) -> str:
+    plan = entry.plan
     module = ModuleText(plan.base_target)
     _body(module, plan)
     symbol = params_symbol(plan.name)
     module.declare(symbol, f"@{symbol} = external hidden constant i8")
-    for symbol, descriptor in describe_models(plan).items():
+    for symbol, descriptor in entry.descriptors.items():
         _define(module, symbol, descriptor)
-    if plan.profile:
-        _define(module, profile_symbol(plan.name), describe_profile(plan))
     # The structs of inputs and outputs are laid out as the arrays that netbake_run takes.
     _forward(module, plan.name, "run", ["context", "inputs", "outputs"])
     _forward(module, plan.name, "reset", ["context"])

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from netbake.codegen import halves
 from netbake.codegen.abi import Status
 from netbake.codegen.llvm.memory import Memory
 from netbake.codegen.llvm.text import FunctionText, Value, overload_for, vector_of
+from netbake.lowering import halves
 from netbake.target import llvm
 from netbake.te import index, semantics
 from netbake.te.dtypes import FLOATS, INDEX, SIGNED

@@ -1,0 +1,209 @@
+"""The default loops of one block."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from netbake.autoschedule.algorithm import Goal
+from netbake.autoschedule.choices import even_size, sizes_around
+from netbake.autoschedule.copies import operands_to_copy, place_copy
+from netbake.autoschedule.nest import Access, Nest
+from netbake.autoschedule.tile import Tile, choose_tile, lanes_of, operation_count
+from netbake.schedule.loops import runs_in_parallel
+from netbake.target.cores import CACHE_LINE, core
+from netbake.te.expr import Var
+
+# Steps of a reduction that one loop body may hold: enough to hide the loop, few enough to compile at once.
+MOST_UNROLLED_STEPS = 96
+# Handing out a loop and waiting for it takes about a microsecond, which is this many operations on elements.
+LEAST_PARALLEL_WORK = 200_000
+TASKS_PER_THREAD = 4
+
+
+def arrange_block(nest: Nest, goal: Goal) -> None:
+    """Arranges the block's free loops, and those of any block that it adds to copy an operand."""
+    nest.untangle()
+    tile, threads = choose_tile(nest, 8 if goal.is_size else None), threads_for(nest, goal)
+    copied = operands_to_copy(nest, tile.along, goal)
+    if nest.reduction_loops:
+        _arrange_reduction(nest, tile, threads, goal)
+    else:
+        _arrange_map(nest, tile.along, threads)
+    _pack_constants(nest)
+    _prefetch_weights(nest)
+    for name in copied:
+        moving = frozenset().union(*(a.address.variables for a in nest.operands if a.tensor.name == name))
+        if (copy := nest.schedule.pack(nest.block, name)) is not None:
+            place_copy(nest, copy, moving)
+            arrange_block(Nest(nest.schedule, nest.schedule.stage(copy).name), goal)
+
+
+def work_of(nest: Nest) -> int:
+    steps = math.prod(var.extent for var in nest.reduction_loops) * (operation_count(nest.term) + 1) // 2
+    # A result also has to travel to and from memory, which counts for several operations.
+    return math.prod(var.extent for var in nest.output_loops) * (steps + operation_count(nest.result) + 4)
+
+
+def threads_for(nest: Nest, goal: Goal) -> int:
+    is_taken = runs_in_parallel(nest.stage) or nest.stage.site is not None or nest.state.guests(nest.stage)
+    if is_taken:
+        return 1
+    return nest.choose("threads", 1 if work_of(nest) < LEAST_PARALLEL_WORK else goal.threads, [1, goal.threads])
+
+
+def by_stride(access: Access, loops: Sequence[Var]) -> list[Var]:
+    """The order in which loops walk through a tensor's memory from start to end."""
+    return sorted(loops, key=lambda var: -math.inf if (step := access.stride(var)) is None else -abs(step))
+
+
+def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
+    outer, inner = by_stride(nest.destination, [var for var in nest.loops if var is not vector]), []
+    if vector is not None:
+        lanes = lanes_of(nest)
+        vectors, lane = nest.split_by_choice(vector, "lanes", lanes, [2 * lanes, 4 * lanes, max(lanes // 2, 1)])
+        outer, inner = _finish_lines(nest, [var for var in [*outer, vectors] if var.extent > 1], lane), [lane]
+    _finish(nest, outer, inner, threads)
+    if inner:
+        nest.vectorize(inner[0])
+
+
+def _finish_lines(nest: Nest, loops: list[Var], lane: Var) -> list[Var]:
+    """A gather takes one element from each cache line. The next turns should take the rest, before the lines go."""
+    gathered = [access for access in nest.sources if not access.can_pack and access.stride(lane) not in (0, 1)]
+    along = next((var for var in loops if any(access.stride(var) == 1 for access in gathered)), None)
+    if along is None or along is loops[-1]:
+        return loops
+    lines, line = nest.split(along, CACHE_LINE // nest.element_bytes)
+    return [*(lines if var is along else var for var in loops), line]
+
+
+def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None:
+    unrolled, lanes = [], []
+    if tile.across is not None:
+        unrolled.append(nest.split(tile.across, tile.rows)[1])
+    if tile.along is not None:
+        lanes.append(nest.split(tile.along, tile.vectors * lanes_of(nest))[1])
+        if lanes[0] not in nest.stage.reducing:
+            vectors, lanes[0] = nest.split(lanes[0], lanes_of(nest))
+            unrolled.append(vectors)
+
+    operands = nest.operands
+    streamed = next((access for access in operands if not access.can_pack), nest.destination)
+    steps = by_stride(streamed, [var for var in nest.reduction_loops if var not in lanes])
+    outer = _order_outer(nest, [var for var in nest.output_loops if var not in unrolled + lanes], lanes, threads)
+    if steps and outer:
+        outer, steps = _cut_reduction(nest, outer, steps)
+    steps, repeated = (steps, []) if goal.is_size else _unroll_steps(nest, steps, tile, unrolled + lanes)
+    is_wide = tile.vectors > 1 and lanes[0] not in nest.stage.reducing and core().vector_bytes == CACHE_LINE
+    if is_wide and nest.choose("narrow panels", True, [False]):
+        # Panels one cache line wide are as quick here, and also suit the narrower targets that may share them.
+        nest.reorder([*outer, unrolled[-1], *steps, *unrolled[:-1], *lanes])
+        _pack_constants(nest)
+    _finish(nest, outer, [*steps, *unrolled, *lanes], threads)
+    nest.unroll(*repeated, *unrolled)
+    for lane in lanes:
+        nest.vectorize(lane)
+
+
+def _cut_reduction(nest: Nest, outer: list[Var], steps: list[Var]) -> tuple[list[Var], list[Var]]:
+    """A long reduction may run in parts, each on many tiles. Its operands then stay in cache, but its totals do not."""
+    longest = max(steps, key=lambda var: var.extent)
+    sizes = [even_size(longest.extent, most) for most in (128, 256, 64, 512)]
+    if (size := nest.choose("depth", longest.extent, sizes)) == longest.extent:
+        return outer, steps
+    parts, part = nest.split(longest, size)
+    return [*outer[:-1], parts, outer[-1]], [part if var is longest else var for var in steps]
+
+
+def _unroll_steps(nest: Nest, steps: list[Var], tile: Tile, tile_loops: list[Var]) -> tuple[list[Var], list[Var]]:
+    """The loops of the reduction, and those of them to unroll."""
+    # A long formula counts as several steps: it hides its loop by itself, and its copies are slow to compile.
+    body = tile.rows * tile.vectors * (1 + operation_count(nest.term) // 8)
+    copies = [body * math.prod(var.extent for var in steps[n:]) for n in range(len(steps) + 1)]
+    fitting = [n for n, count in enumerate(copies[:-1]) if count <= MOST_UNROLLED_STEPS]
+    # Unrolling a tap across a border triples the code. In depthwise layers, which are many, that gains just 4%.
+    is_depthwise = all(not access.address.variables.isdisjoint(tile_loops[-1:]) for access in nest.operands)
+    borders = [at.variables for at in nest.positions if is_depthwise and at.variables.isdisjoint(tile_loops)]
+    # The taps of a window meet the same pixels again, and compilers keep those in registers, even if totals must go.
+    is_full = tile.rows * (tile.vectors + 1) + tile.vectors >= core().registers
+    scalars = [access for access in nest.operands if is_full and access.address.variables.isdisjoint(tile_loops[-1:])]
+    windows = [at.variables for access in scalars for at in access.indices if not at.variables.isdisjoint(tile_loops)]
+    plain = [var for var in steps if var.extent <= 7 and not any(var in rolled for rolled in borders + windows)]
+    first = min((n for n in fitting if all(var in plain for var in steps[n:])), default=len(steps))
+    others = [len(steps) - n for n, count in enumerate(copies) if count <= 4 * MOST_UNROLLED_STEPS]
+    first = len(steps) - nest.choose("unrolled loops", len(steps) - first, others)
+    room = min(2 * MOST_UNROLLED_STEPS // copies[first], steps[first - 1].extent // 2) if first else 1
+    if (count := nest.choose("unrolled steps", 1, [n for n in (2, 4, 8) if n <= room])) > 1:
+        steps = [*steps[: first - 1], *nest.split(steps[first - 1], count), *steps[first:]]
+    return steps, steps[first:]
+
+
+def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -> list[Var]:
+    """In a product, each panel of one operand meets many rows of the other, as many as stay in the level-2 cache."""
+    destination, loops = nest.destination, by_stride(nest.destination, loops)
+    wide = [access for access in nest.operands if lanes and access.moves_with(lanes[0])]
+    narrow = [access for access in nest.operands if access not in wide]
+    if not wide or not narrow:
+        innermost = [nest.choose_loop("innermost", loops[-1], reversed(loops))] if loops else []
+        return [*(var for var in loops if var not in innermost), *innermost]
+    rows = [var for var in loops if not any(access.moves_with(var) for access in wide)]
+    panels = [var for var in loops if var not in rows and not any(access.moves_with(var) for access in narrow)]
+    batch = [var for var in loops if var not in rows + panels]
+    inside = [var for var in nest.loops if var not in batch]
+    panel_bytes = sum(access.bytes_over(inside) for access in wide)
+    if not rows or not panels:
+        return [*batch, *rows, *panels]
+
+    def row_bytes(fixed: Sequence[Var]) -> int:
+        moving = [var for var in inside if var not in fixed]
+        return sum(access.bytes_over(moving) for access in [*narrow, destination])
+
+    budget = core().level2_bytes // 2
+    are_few = panel_bytes <= core().level1_bytes // 2
+    pick = "rows" if are_few else "panels" if panel_bytes >= row_bytes([]) else "chunks"
+    if (order := nest.choose("outermost", pick, ["rows", "panels", "chunks"])) != "chunks":
+        return [*batch, *rows, *panels] if order == "rows" else [*batch, *panels, *rows]
+    depth = next((n for n in range(len(rows)) if row_bytes(rows[: n + 1]) <= budget), len(rows) - 1)
+    size = even_size(rows[depth].extent, budget // row_bytes(rows[: depth + 1]), threads)
+    chunks, chunk = nest.split_by_choice(rows[depth], "chunk", size, sizes_around(rows[depth].extent, size))
+    return [*batch, *rows[:depth], chunks, *panels, chunk, *rows[depth + 1 :]]
+
+
+def _finish(nest: Nest, outer: list[Var], inner: list[Var], threads: int) -> None:
+    """Puts the loops in order, with the outermost one that divides well among the threads first."""
+    outer = [var for var in outer if var.extent > 1]
+    shareable = [var for var in outer if var not in nest.stage.reducing]
+    if threads == 1 or not shareable:
+        nest.reorder([*outer, *inner])
+        return
+    balanced = (var for var in shareable if _balance(var.extent, threads) > 0.85)
+    shared = nest.choose_loop("parallel", next(balanced, max(shareable, key=lambda var: var.extent)), shareable)
+    rest = [var for var in outer if var is not shared]
+    if shared.extent >= 4 * TASKS_PER_THREAD * threads:
+        size = even_size(shared.extent, shared.extent, TASKS_PER_THREAD * threads)
+        shared, part = nest.split_by_choice(shared, "task", size, sizes_around(shared.extent, size))
+        rest.insert(0, part)
+    nest.reorder([shared, *rest, *inner])
+    nest.schedule.parallel(nest.handles[shared])
+
+
+def _balance(tasks: int, threads: int) -> float:
+    return tasks / (math.ceil(tasks / threads) * threads)
+
+
+def _pack_constants(nest: Nest) -> None:
+    accesses = [*nest.operands, *(access for access in nest.sources if access.tensor.ndim > 1)]
+    for name in dict.fromkeys(access.tensor.name for access in accesses if access.can_pack):
+        nest.schedule.pack(nest.block, name)
+
+
+def _prefetch_weights(nest: Nest) -> None:
+    """Weights come from memory. While many rows use one panel, there is time to fetch the next."""
+    outer = [var for var in nest.output_loops if not nest.stage.kind(var).is_in_registers]
+    for access in nest.operands:
+        is_large = access.tensor.nbytes > core().level2_bytes // 4
+        panels = [var for var in outer if access.stride(var)]
+        has_time = access.tensor in nest.state.function.constants and panels and panels[-1] is not outer[-1]
+        if has_time and nest.choose(f"prefetch {access.tensor.name}", is_large, [True, False]):
+            nest.schedule.prefetch(nest.handles[panels[-1]], access.tensor.name)

@@ -1,0 +1,80 @@
+"""Decides which operands of a reduction to copy into a better layout, and where."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from netbake.autoschedule.algorithm import Goal
+from netbake.autoschedule.nest import Access, Nest
+from netbake.schedule.instruction import BlockHandle
+from netbake.target.cores import CACHE_LINE, CACHE_WAYS, core
+from netbake.te import dtypes
+from netbake.te.expr import Var
+
+# To gather one element into another layout.
+COPY_CYCLES = 2
+# That pays once each element is read this many times.
+PACKING_REUSE = 6
+
+
+def operands_to_copy(nest: Nest, along: Var | None, goal: Goal) -> list[str]:
+    reused = [access for access in nest.operands if _is_reused(nest, access)]
+    worth = {access.tensor.name for access in reused if is_worth_packing(nest, access, along)}
+    worth |= {access.tensor.name for access in reused if _is_scattered(nest, access) and not goal.is_size}
+    names = dict.fromkeys(access.tensor.name for access in reused)
+    return [name for name in names if nest.choose(f"pack {name}", name in worth, [True, False])]
+
+
+def place_copy(nest: Nest, copy: BlockHandle, moving: frozenset[Var]) -> None:
+    """Inside as many of the chain's loops as it can be without copying anything twice."""
+    source = nest.state.producer(nest.schedule.stage(copy).block.inputs[0])
+    if source is not None and source.site is not None:
+        sites = [source.site]  # it exists nowhere else
+    else:
+        sites = list(itertools.takewhile(lambda loop: loop.var in moving, nest.around))
+    if sites and nest.stage.block.step is None:
+        nest.schedule.compute_at(copy, Nest(nest.schedule, sites[-1].stage.name).handles[sites[-1].var])
+
+
+def is_worth_packing(nest: Nest, access: Access, along: Var | None) -> bool:
+    """Whether to give an operand the layout of the loops: for free, or to spare each use a gather."""
+    if access.can_pack:
+        return True
+    if along is None or access.stride(along) in (0, 1, None) or access.tensor in nest.state.function.constants:
+        return False
+    source = nest.state.producer(access.tensor)
+    if source is not None and (source.block.reduction is not None or source.block.step is not None):
+        return False  # it would only have to scatter its own vectors
+    is_one_axis = sum(along in at.variables for at in access.indices) == 1
+    return is_one_axis and _is_reused(nest, access)
+
+
+def copy_cycles(nest: Nest, access: Access) -> float:
+    """One copy serves all the turns of the outer loops that do not move the operand."""
+    moving = frozenset().union(*(at.variables for at in access.indices))
+    turns = math.prod(loop.var.extent for loop in nest.around if loop.var not in moving)
+    return COPY_CYCLES * access.elements_over(nest.loops) / turns
+
+
+def _is_reused(nest: Nest, access: Access) -> bool:
+    """Whether a copy of an operand could ever pay."""
+    is_settled = access.tensor in nest.state.function.constants or access.tensor in nest.state.packed_for
+    return not is_settled and _reuse(nest, access) >= PACKING_REUSE
+
+
+def _is_scattered(nest: Nest, access: Access) -> bool:
+    """Whether each step of a long reduction jumps so far that the operand would crowd into a few sets of the cache."""
+    steps = [var for var in nest.reduction_loops if access.moves_with(var)]
+    jump = min((abs(access.stride(var) or 0) for var in steps), default=0) * dtypes.size_of(access.tensor.dtype)
+    count = math.prod(var.extent for var in steps)
+    is_long = count > CACHE_WAYS and count * jump > core().level1_bytes
+    is_read_in_place = nest.state.producer(access.tensor) is None
+    # An odd jump spreads over the sets, and only wastes parts of lines, so its copy takes longer to pay.
+    least_reuse = PACKING_REUSE * (12 if jump % (4 * CACHE_LINE) else 4)
+    return is_read_in_place and is_long and jump >= 8 * CACHE_LINE and _reuse(nest, access) >= least_reuse
+
+
+def _reuse(nest: Nest, access: Access) -> float:
+    """How many times each element is read."""
+    return math.prod(var.extent for var in nest.loops) / access.elements_over(nest.loops)

@@ -1,0 +1,120 @@
+"""The default schedule of a whole kernel."""
+
+from __future__ import annotations
+
+import math
+
+from netbake.autoschedule import winograd
+from netbake.autoschedule.algorithm import Algorithm, Goal
+from netbake.autoschedule.block import LEAST_PARALLEL_WORK, arrange_block, by_stride, work_of
+from netbake.autoschedule.choices import choose, even_size
+from netbake.autoschedule.nest import Nest
+from netbake.autoschedule.rows import is_shared
+from netbake.autoschedule.tile import best_tile
+from netbake.autoschedule.traced import traced_schedule
+from netbake.schedule.schedule import Schedule
+from netbake.target import generic_func
+from netbake.target.cores import core
+from netbake.te import Function
+from netbake.te.expr import Var
+from netbake.te.tensor import Block
+
+# Each tap that overhangs a border becomes a copy of the tile, so wide windows read from a padded copy instead.
+MOST_INLINED_PADDING = 6
+# Enough to pay for reading the other operand, and a whole number of most register tiles.
+ROWS_OF_A_PRODUCT = 24
+
+
+@generic_func
+def choose_algorithm(function: Function, goal: Goal) -> Algorithm:
+    if any(block.is_traced for block in function.blocks):
+        return Algorithm("traced", function, traced_schedule)
+    faster = None if goal.is_size else winograd.best_algorithm(function)
+    return faster or Algorithm("direct", function, default_schedule)
+
+
+@generic_func
+def search_space(function: Function, goal: Goal) -> list[Algorithm]:
+    """The algorithms that a tuner tries. It varies the decisions of whatever sampling instructions their rules call."""
+    if any(block.is_traced for block in function.blocks):
+        return []
+    convolution = None if goal.is_size else winograd.match_convolution(function)
+    faster = [winograd.winograd(function, convolution, size) for size in winograd.SIZES] if convolution else []
+    return [Algorithm("direct", function, default_schedule), *faster]
+
+
+@generic_func
+def default_schedule(schedule: Schedule, goal: Goal) -> None:
+    function = schedule.function
+    for block in (block for block in function.blocks if _is_padding(function, block)):
+        if choose(schedule, f"{block.output.name}.inline", _is_better_inline(function, block), [True, False]):
+            schedule.compute_inline(schedule.get_block(block.output.name))
+    *names, last_name = [stage.name for stage in schedule.state.stages]
+    last = Nest(schedule, last_name)
+    is_chain = bool(names) and len(schedule.function.outputs) == 1 and last.stage.block.step is None
+    if is_chain:
+        _share_rows(last, names, goal)
+    arrange_block(last, goal)
+    for name in reversed(names):
+        arrange_block(Nest(schedule, name), goal)
+
+
+def _is_padding(function: Function, block: Block) -> bool:
+    is_read_once = sum(block.output in other.inputs for other in function.blocks) == 1
+    return block.padded_load is not None and is_read_once and block.output not in function.params and block.step is None
+
+
+def _is_better_inline(function: Function, block: Block) -> bool:
+    """Padding that is inlined is never stored, and its taps are skipped. That needs vectors to lie along the border."""
+    source = block.padded_load
+    readers = [other for other in function.blocks if block.output in other.inputs]
+    assert source is not None
+    if source.tensor.ndim == block.output.ndim:
+        growth = (padded - plain for padded, plain in zip(block.output.shape, source.tensor.shape, strict=True))
+        if max(growth) > MOST_INLINED_PADDING:
+            return False
+    trial = Schedule(function)
+    nest = Nest(trial, readers[0].output.name)
+    nest.untangle()
+    if (vector := best_tile(nest).along) is None:
+        return True
+    trial.compute_inline(trial.get_block(block.output.name))
+    is_gathered = any(a.tensor is source.tensor and a.stride(vector) not in (0, 1) for a in nest.operands)
+    return not is_gathered and not any(vector in at.variables for at in nest.positions)
+
+
+def _share_rows(last: Nest, names: list[str], goal: Goal) -> None:
+    """Runs the whole chain on a few rows at a time, so that what one block writes is still in cache for the next."""
+    schedule, stages = last.schedule, last.state.stages
+    held = sum(stage.block.output.nbytes for stage in stages[:-1])
+    work = sum(work_of(Nest(schedule, stage.name)) for stage in stages)
+    threads = goal.threads if work >= LEAST_PARALLEL_WORK else 1
+    has_products = any(stage.block.product is not None for stage in stages)
+    budget = core().level1_bytes if has_products else core().level1_bytes // 4
+    others = [int(budget * scale) for scale in (0.5, 2, 0.25, 4, 0.0625, 16)]
+    budget = last.choose("bytes held", budget, [size for size in others if size < 2 * held])
+    if held <= budget and threads == 1:
+        return
+    last.split_quotients()
+    blocks, vector = [stage.block for stage in stages], best_tile(last).along
+    shared = [var for var in last.output_loops if var is not vector and is_shared(blocks, last.stage.values, var)]
+    # Loops that move every operand come first: no other iteration reads what they do.
+    shared = sorted(by_stride(last.destination, shared), key=lambda v: not all(a.moves_with(v) for a in last.operands))
+    outer: list[Var] = []
+    for var in shared:
+        if held <= budget and math.prod(loop.extent for loop in outer) >= threads:
+            break
+        held //= var.extent
+        is_row = has_products and not all(access.moves_with(var) for access in last.operands)
+        unit = ROWS_OF_A_PRODUCT if is_row else 1
+        most = max(budget // max(held, 1) // unit, 1)
+        size = unit * even_size(-(-var.extent // unit), most, 1 if outer else threads)
+        outer.append(last.split(var, size)[0] if size > 1 else var)
+        held *= size
+    if not outer:
+        return
+    last.reorder([*outer, *(var for var in last.loops if var not in outer)])
+    if threads > 1:
+        schedule.parallel(last.handles[outer[0]])
+    for name in reversed(names):
+        schedule.compute_at(schedule.get_block(name), last.handles[outer[-1]])

@@ -1,0 +1,243 @@
+"""Winograd's algorithm for 3 x 3 convolutions of stride 1, which needs a quarter of the products at best.
+
+Each tile of the input and each kernel is carried into a space where convolving is multiplying element by element.
+Summing over channels is then one matrix product for each point of the tile.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from netbake import te
+from netbake.autoschedule.algorithm import Algorithm, Goal
+from netbake.autoschedule.block import arrange_block
+from netbake.autoschedule.choices import even_size, sizes_around
+from netbake.autoschedule.nest import Nest
+from netbake.autoschedule.tile import PER_CYCLE, tile_cycles
+from netbake.schedule.schedule import Schedule
+from netbake.target.cores import core
+from netbake.te import Expr, Function, index
+from netbake.te.dtypes import Array
+from netbake.te.expr import Const, Load, Var
+from netbake.te.function import collect_blocks
+from netbake.te.rewrite import replace, substitute
+from netbake.te.tensor import Block
+
+# Where the polynomials are evaluated, besides infinity, for each size of output tile.
+_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
+SIZES = tuple(_POINTS)
+# What one core draws in a cycle, from memory and from the last cache. Transformed weights are larger, and each is read
+# once in a run. Where memory is quicker, counting on it would gain ResNet-18 7%, for half as many parameters again.
+MEMORY_BYTES_PER_CYCLE, CACHE_BYTES_PER_CYCLE = 4, 8
+# In tiles. Fewer would not pay for reading the weights again, and more would only crowd the cache.
+LEAST_CHUNK, MOST_CHUNK = 24, 64
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """The roles of a block's axes: `sum(pixel * weight)` over `depth` and the two `taps`."""
+
+    block: Block
+    pixel: Expr
+    weight: Load
+    batch: tuple[Var, ...]
+    space: tuple[Var, Var]
+    channel: Var
+    taps: tuple[Var, Var]
+    depth: Var
+
+    def tiles(self, size: int) -> list[int]:
+        return [*(axis.extent for axis in self.batch), *(math.ceil(axis.extent / size) for axis in self.space)]
+
+    def weight_bytes(self, size: int) -> int:
+        return (size + 2) ** 2 * self.depth.extent * self.channel.extent * 4
+
+
+def match_convolution(function: Function) -> Convolution | None:
+    *padding, block = function.blocks
+    if block.product is None or block.reduction is None or block.step is not None or len(padding) > 1:
+        return None
+    pixel, weight = block.product
+    if not isinstance(pixel, Load) or not isinstance(weight, Load) or weight.tensor not in function.constants:
+        return None
+    if pixel.dtype != "float32" or any(
+        other.output is not pixel.tensor or other.reduction is not None for other in padding
+    ):
+        return None
+    reducing, outputs = set(block.reduction.axes), [axis for axis in block.axes if axis.extent > 1]
+    plain = [at for at in pixel.indices if isinstance(at, Var)]
+    windows = [
+        (axis, tap)
+        for axis in outputs
+        for tap in block.reduction.axes
+        if tap.extent == 3 and axis + tap in pixel.indices
+    ]
+    channels = [axis for axis in outputs if axis not in pixel.variables]
+    depths = [var for var in plain if var in reducing]
+    moving = [at for at in pixel.indices if not isinstance(at, Const)]
+    if (len(windows), len(channels), len(depths), len(reducing), len(moving) - len(plain)) != (2, 1, 1, 3, 2):
+        return None
+    (rows, row_tap), (columns, column_tap) = windows
+    if weight.variables != {channels[0], depths[0], row_tap, column_tap} or len(pixel.variables) != len(plain) + 4:
+        return None
+    if len(padding) == 1 and any(load.tensor is pixel.tensor for load in block.body.loads if load is not pixel):
+        return None
+    source = padding[0].at(pixel.indices) if padding else pixel
+    batch = tuple(var for var in plain if var not in reducing)
+    return Convolution(block, source, weight, batch, (rows, columns), channels[0], (row_tap, column_tap), depths[0])
+
+
+def best_algorithm(function: Function) -> Algorithm | None:
+    """The tile size that beats a direct convolution by the most, if any does."""
+    convolution = match_convolution(function)
+    if convolution is None or min(convolution.channel.extent, convolution.depth.extent) < min(core().lanes(4), 8):
+        return None
+    size = min([1, *SIZES], key=lambda size: _cycles(convolution, size))
+    return None if size == 1 else winograd(function, convolution, size)
+
+
+def _cycles(convolution: Convolution, size: int) -> float:
+    """A size of 1 stands for the direct convolution."""
+    vectors_in, vectors_out = (math.ceil(v.extent / core().lanes(4)) for v in (convolution.depth, convolution.channel))
+    points = math.prod(convolution.tiles(size)) * (size + 2) ** 2
+    products = points * vectors_out * convolution.depth.extent / PER_CYCLE
+    transforms = 0 if size == 1 else points * (vectors_in + vectors_out) * 5
+    rate = CACHE_BYTES_PER_CYCLE if _has_cached_weights(convolution, size) else MEMORY_BYTES_PER_CYCLE
+    return max(products, convolution.weight_bytes(size) / rate) + transforms
+
+
+def _has_cached_weights(convolution: Convolution, size: int) -> bool:
+    """Whether they are few enough to stay in the last cache, which is several times the size of the second."""
+    return convolution.weight_bytes(size) <= 4 * core().level2_bytes
+
+
+def transforms(size: int) -> tuple[Array, Array, Array]:
+    """The matrices for inputs, kernels and outputs, by Toom-Cook: evaluate at the points, multiply, interpolate."""
+    points = _POINTS[size]
+
+    def powers(count: int) -> Array:
+        return np.array([*([point**n for n in range(count)] for point in points), [0] * (count - 1) + [1]], float)
+
+    # Row i holds the polynomial that is zero at every other point; its value at its own point goes to the kernel.
+    others = [[other for other in points if other != point] for point in points]
+    inputs = np.array([*([*np.poly(roots)[::-1], 0] for roots in others), np.poly(points)[::-1]])
+    scales = [math.prod(point - root for root in roots) for point, roots in zip(points, others, strict=True)]
+    return inputs, powers(3) / np.array([*scales, 1])[:, None], powers(size).T
+
+
+def winograd(function: Function, convolution: Convolution, size: int) -> Algorithm:
+    to_space, kernel_to_space, from_space = transforms(size)
+    grid, span = convolution.tiles(size), size + 2
+    tiles, depth, channels = math.prod(grid), convolution.depth.extent, convolution.channel.extent
+    i, j, k = te.reduce_axis(span, name="i"), te.reduce_axis(span, name="j"), te.reduce_axis(depth, name="k")
+    taps = [te.reduce_axis(3, name="row"), te.reduce_axis(3, name="column")]
+
+    def entry(matrix: Array, row: Expr, column: Expr, dtype: str = "float32") -> Expr:
+        return te.lookup(matrix, row, column, dtype=dtype)
+
+    def kernel(a: Expr, b: Expr, c: Expr, o: Expr) -> Expr:
+        roles = zip((convolution.channel, convolution.depth, *convolution.taps), (o, c, *taps), strict=True)
+        weight = substitute(convolution.weight, dict(roles)).astype("float64")
+        factor = entry(kernel_to_space, a, taps[0], "float64") * entry(kernel_to_space, b, taps[1], "float64")
+        return te.sum(factor * weight, taps).astype("float32")
+
+    def pixel(tile: Expr, y: Expr, x: Expr, c: Expr) -> Expr:
+        *batch, row, column = index.unravel(tile, grid)
+        place = [row * size + y, column * size + x]
+        roles = zip((*convolution.batch, *convolution.space, convolution.depth), (*batch, *place, c), strict=True)
+        value = substitute(convolution.pixel, dict(roles) | dict.fromkeys(convolution.taps, index.ZERO))
+        return te.where(
+            te.all_of(at < axis.extent + 2 for at, axis in zip(place, convolution.space, strict=True)), value, 0
+        )
+
+    weights = te.compute((span, span, depth, channels), kernel, name="weights")
+    columns = te.compute(
+        (tiles, span, span, depth),
+        lambda tile, a, x, c: te.sum(entry(to_space, a, i) * pixel(tile, i, x, c), i),
+        name="columns",
+    )
+    points = te.compute(
+        (tiles, span, span, depth),
+        lambda tile, a, b, c: te.sum(entry(to_space, b, j) * columns[tile, a, j, c], j),
+        name="points",
+    )
+    products = te.compute(
+        (tiles, span, span, channels),
+        lambda tile, a, b, o: te.sum(points[tile, a, b, k] * weights[a, b, k, o], k),
+        name="products",
+    )
+    rows = te.compute(
+        (tiles, size, span, channels),
+        lambda tile, y, b, o: te.sum(entry(from_space, y, i) * products[tile, i, b, o], i),
+        name="rows",
+    )
+    (y, x), block = convolution.space, convolution.block
+    tile = index.ravel([*convolution.batch, y // size, x // size], grid)
+    total = te.sum(entry(from_space, x % size, j) * rows[tile, y % size, j, convolution.channel], j)
+    assert block.reduction is not None
+    blocks = (*collect_blocks([rows]), block.with_body(replace(block.body, block.reduction, total)))
+    return Algorithm(
+        f"winograd{size}",
+        dataclasses.replace(function, blocks=blocks),
+        lambda schedule, goal: _schedule(schedule, goal, convolution, size),
+    )
+
+
+def _schedule(schedule: Schedule, goal: Goal, convolution: Convolution, size: int) -> None:
+    """A chunk of tiles is transformed once. Then each panel of channels is multiplied and transformed back."""
+    lanes, tiles, depth = core().lanes(4), math.prod(convolution.tiles(size)), convolution.depth.extent
+    last = Nest(schedule, schedule.function.blocks[-1].output.name)
+    loop = dict(zip((*last.stage.block.axes, None), last.stage.loops, strict=True))
+    (tile_row, y), (tile_column, x) = (last.split(loop[axis], size) for axis in convolution.space)
+    grid = [*(loop[axis] for axis in convolution.batch), tile_row, tile_column]
+    last.reorder([*grid, loop[convolution.channel], y, x, loop[None]])
+
+    fitting = min(max(core().level2_bytes // 2 // ((size + 2) ** 2 * depth * 4), LEAST_CHUNK), MOST_CHUNK)
+    most = fitting if _has_cached_weights(convolution, size) or tiles > MOST_CHUNK else tiles
+    chunk = even_size(tiles, most, goal.threads if most < tiles else 1)
+    chunks, tile = last.split_by_choice(last.fuse(grid), "chunk", chunk, sizes_around(tiles, chunk))
+    width, widths = _panel_vectors(convolution, tile.extent) * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]
+    panels, panel = last.split_by_choice(loop[convolution.channel], "panel", width, widths)
+    vector, lane = last.split(panel, lanes)
+    last.reorder([chunks, panels, tile, vector, y, loop[None], x, lane])
+    last.unroll(x, loop[None])
+    last.vectorize(lane)
+    if goal.threads > 1:
+        schedule.parallel(last.handles[chunks if chunks.extent > 1 else panels])
+
+    schedule.compute_at(schedule.get_block("rows"), last.handles[vector])
+    schedule.compute_at(schedule.get_block("products"), last.handles[panels])
+    if chunks.extent > 1:
+        schedule.compute_at(schedule.get_block("points"), last.handles[chunks])
+    _transform_columns(Nest(schedule, "rows"), lanes)
+    arrange_block(Nest(schedule, "products"), goal)
+
+    points = Nest(schedule, "points")
+    tile, a, b, channel, j = points.stage.loops
+    vector, lane = points.split(channel, lanes)
+    points.reorder([tile, vector, a, b, j, lane])
+    points.unroll(b, j)
+    points.vectorize(lane)
+    if goal.threads > 1 and chunks.extent == 1:
+        schedule.parallel(points.handles[tile])
+    schedule.compute_at(schedule.get_block("columns"), points.handles[vector])
+    _transform_columns(Nest(schedule, "columns"), lanes)
+
+
+def _transform_columns(nest: Nest, lanes: int) -> None:
+    """One tile and one vector of channels. The matrix is unrolled, so its zeros and ones cost nothing."""
+    _, row, column, lane, source = nest.stage.loops
+    nest.reorder([column, source, row, lane])
+    nest.unroll(source, row)
+    nest.vectorize(lane)
+
+
+def _panel_vectors(convolution: Convolution, rows: int) -> int:
+    """The width of the best register tile for the products."""
+    columns = math.ceil(convolution.channel.extent / core().lanes(4))
+    tiles = [(h, w) for h in range(1, 15) for w in (1, 2, 4) if h * w + w + 1 <= core().registers]
+    return min(tiles, key=lambda tile: tile_cycles((rows, columns), tile, lambda r, v: (r * v, r + v)))[1]

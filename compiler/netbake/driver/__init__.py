@@ -1,0 +1,1 @@
+"""Runs the compiler's steps, for the build rules, the command line, `netbake.compile` and the tuner alike."""

@@ -1,0 +1,191 @@
+"""Says which steps make a model, and which files each one reads and writes. Every driver runs these same jobs."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from netbake.driver import steps
+from netbake.driver.options import Options
+from netbake.driver.plugins import plugged_in
+from netbake.errors import NetbakeError
+from netbake.frontend import Locate
+from netbake.runtime_files import runtime_folder
+from netbake.target import Target
+
+
+@dataclass(frozen=True)
+class Job:
+    """A call of a function of `netbake.driver.steps`. The three tables hold its arguments by name.
+
+    What a job writes follows from its step, its settings and the content of what it reads, and from nothing else.
+    Paths are relative to the folder of the library. The driver fills in the settings "target" and "cc".
+    """
+
+    step: str
+    message: str
+    reads: Mapping[str, str | Sequence[str]]
+    writes: Mapping[str, str]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)  # of the settings that name the user's files
+    model: str = ""
+    layer: str = ""  # to blame for errors
+
+
+class Files(NamedTuple):
+    """Where a model's files go. The folder `objects` holds those that are not known until there is a plan."""
+
+    archive: str
+    header: str
+    report: str
+    params: str
+    folder: str
+    graph: str
+    weights: str
+    places: str
+    kernels: str
+    plan: str
+    entry_object: str
+    params_object: str
+    objects: str
+
+
+def files_of(name: str) -> Files:
+    folder = f"{name}.netbake"
+    inner = ("graph.json", "weights.bin", "places.json", "kernels.json", "plan.json", "entry.o", "params.o", "kernels")
+    public = (f"lib{name}.a", f"{folder}.h", f"{folder}.json", f"{folder}.params")
+    return Files(*public, folder, *(f"{folder}/{file}" for file in inner))
+
+
+def import_job(src: str, options: Options) -> Job:
+    name, files = options.name, files_of(options.name)
+    writes = {"graph": files.graph, "weights": files.weights, "places": files.places}
+    job = _job(options, "import_model", f"netbake import {name}", {}, writes, src=src)
+    return dataclasses.replace(job, roles={"src": "source", **job.roles})
+
+
+def model_jobs(options: Options) -> list[Job]:
+    """From the imported graph to everything but the kernels and the archive."""
+    name, files = options.name, files_of(options.name)
+    optimized = {"kernels": files.kernels, **({"dump": f"{files.folder}/passes.txt"} if options.dump else {})}
+    stored = {"params": files.params_object, **({"file": files.params} if options.params == "external" else {})}
+    plan = {"plan": files.plan}
+    return [
+        _job(options, "optimize", f"netbake optimize {name}", {"graph": files.graph}, optimized),
+        _job(options, "schedule", f"netbake schedule {name}", {"kernels": files.kernels}, plan),
+        _job(options, "params", f"netbake params {name}", {**plan, "weights": files.weights}, stored, cc=None),
+        _job(options, "entry", f"netbake entry {name}", plan, {"entry": files.entry_object}, cc=None),
+        _job(options, "header", "", plan, {"header": files.header, "report": files.report}),
+    ]
+
+
+def kernel_jobs(options: Options, folder: Path) -> list[Job]:
+    """From the plan, which must be in `folder`, to the kernels' objects. The last job archives them."""
+    from netbake.codegen.backend import back_end
+    from netbake.codegen.entry import params_symbol
+
+    name, files = options.name, files_of(options.name)
+    plan = json.loads((folder / files.plan).read_bytes())
+    suffix = back_end(Target(plan["variants"][0][0])).SUFFIX
+    layers = {s: work[0] for _, symbols in plan["variants"] for s, work in zip(symbols, plan["work"], strict=True)}
+    entries = ("model", "run", "reset", *["profile"] * options.profile)
+    jobs, members = [], {files.entry_object: [f"{name}_{entry}" for entry in entries]}
+    for symbol, description in plan["kernels"].items():
+        stem = f"{files.objects}/{symbol}"
+        source, kernel = {"source": stem + suffix}, {"kernel": f"{stem}.o"}
+        lowered = {**source, **({"dump": f"{stem}.txt"} if options.dump else {})}
+        # A kernel depends on its own description, and not on the rest of the plan.
+        own = {"symbol": symbol, "description": _digest(description)}
+        lower = _job(options, "lower", f"netbake lower {symbol}", {}, lowered, **own)
+        codegen = _job(options, "codegen", f"netbake codegen {symbol}", source, kernel, cc=None)
+        jobs += [dataclasses.replace(job, layer=next(iter(layers[symbol]), "")) for job in (lower, codegen)]
+        members[kernel["kernel"]] = [symbol]
+    members[files.params_object] = [params_symbol(name)]  # last, since the index cannot point past 4 GiB
+    return [*jobs, archive_job(options, members)]
+
+
+def archive_job(options: Options, members: Mapping[str, Sequence[str]]) -> Job:
+    """`members` has the symbols that each object defines."""
+    archive = files_of(options.name).archive
+    return _job(options, "archive", "", {"members": [*members]}, {"archive": archive}, symbols=[*members.values()])
+
+
+def test_job(options: Options, data: str | None, rtol: object, atol: object, program: str) -> Job:
+    for key, value in {"rtol": rtol, "atol": atol}.items():
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+            raise NetbakeError(f"{key} must be a number from 0 up, not {value!r}")
+    files = files_of(options.name)
+    # Retraining does not change a program whose answers come from the data.
+    reads = {"graph": files.graph, **({"weights": files.weights} if data is None else {})}
+    job = _job(
+        options, "write_test", "", reads, {"program": program}, name=options.name, data=data, rtol=rtol, atol=atol
+    )
+    return dataclasses.replace(job, roles={**job.roles, **({} if data is None else {"data": "data"})})
+
+
+def benchmark_job(options: Options, program: str) -> Job:
+    reads = {"graph": files_of(options.name).graph}
+    return _job(options, "write_benchmark", "", reads, {"program": program}, name=options.name)
+
+
+def fetch_job(url: str, sha256: str) -> Job:
+    from netbake.frontend.files import Download, show
+
+    message = f"netbake fetch {show(Download(url, sha256))}"
+    return Job("fetch", message, {}, {"file": sha256}, {"url": url, "sha256": sha256})
+
+
+def runtime_job() -> Job:
+    """Copies the runtime's sources, so that the path of this installation enters no command."""
+    folder = runtime_folder()
+    names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.[ch]"))
+    return Job("copy_runtime", "", {}, {name: name for name in names})
+
+
+def run_job(job: Job, folder: Path, locate: Locate) -> None:
+    arguments: dict[str, Any] = {**job.settings, **({"locate": locate} if job.roles.keys() - {"plugins"} else {})}
+    for key, paths in {**job.reads, **job.writes}.items():
+        arguments[key] = folder / paths if isinstance(paths, str) else [folder / path for path in paths]
+    files = files_of(job.model)
+    if "description" in arguments:
+        arguments["description"] = _description(arguments["description"], folder / files.plan)
+    try:
+        with plugged_in(arguments.pop("plugins", ()), locate):
+            getattr(steps, job.step)(**arguments)
+    except NetbakeError as error:
+        error.layer = error.layer or job.layer
+        if error.layer and not error.place and (folder / files.places).exists():
+            error.place = json.loads((folder / files.places).read_bytes()).get(error.layer, "")
+        raise
+
+
+def _job(
+    options: Options,
+    step: str,
+    message: str,
+    reads: Mapping[str, str | Sequence[str]],
+    writes: Mapping[str, str],
+    /,
+    **settings: Any,
+) -> Job:
+    return Job(step, message, reads, writes, {**options.settings(step), **settings}, options.roles(step), options.name)
+
+
+def _digest(description: str) -> str:
+    return hashlib.sha256(description.encode()).hexdigest()
+
+
+_descriptions: dict[str, str] = {}  # by digest, from the plan that was read last
+
+
+def _description(digest: str, plan: Path) -> str:
+    global _descriptions
+    if digest not in (known := _descriptions):
+        known = _descriptions = {_digest(text): text for text in json.loads(plan.read_bytes())["kernels"].values()}
+    return known[digest]

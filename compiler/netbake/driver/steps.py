@@ -1,0 +1,193 @@
+"""The compiler's steps. Each is a pure, deterministic function from files to files.
+
+The build rules, the command line and `netbake.compile` all call these. A step loads only the libraries that it needs.
+`jobs` says which files each is given, and `options` which attributes: both go by the names of the parameters here.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from netbake.errors import blame
+from netbake.files import dumping, replacing, write_json, write_text
+from netbake.runtime_files import runtime_folder
+
+if TYPE_CHECKING:
+    from netbake.frontend import Locate
+
+
+def fetch(url: str, sha256: str, file: Path) -> None:
+    from netbake import frontend
+
+    with replacing(file) as path:
+        frontend.fetch(frontend.Download(url, sha256), path)
+
+
+def import_model(src: str, dims: Mapping[str, int], locate: Locate, graph: Path, weights: Path, places: Path) -> None:
+    """Parts a model into structure, weight values and source locations, so that each can change by itself."""
+    from netbake import frontend
+    from netbake.driver.weights import write_weights
+
+    model = frontend.import_model(src, dims=dims, locate=locate)
+    write_weights(weights, model.weights)
+    write_json(places, dict(model.places))
+    write_json(graph, model.graph.to_json())
+
+
+def optimize(graph: Path, kernels: Path, optimize: str, trace: Sequence[str], dump: Path | None = None) -> None:
+    from netbake.graph.ir import Graph
+    from netbake.passes.optimize import optimize as run_passes
+
+    with dumping(dump) as watch:
+        model = run_passes(Graph.from_json(_read(graph)), for_size=optimize == "size", trace=trace, watch=watch)
+    write_json(kernels, model.to_json())
+
+
+def schedule(
+    kernels: Path,
+    plan: Path,
+    name: str,
+    target: Sequence[str],
+    threads: int,
+    optimize: str,
+    params: str,
+    section: str | None,
+    max_arena_bytes: int | None,
+    max_param_bytes: int | None,
+    tuning: str | None,
+    locate: Locate | None = None,
+) -> None:
+    from netbake.autoschedule import Goal
+    from netbake.autoschedule.records import usable_records
+    from netbake.passes.kernels import Kernels
+    from netbake.plan.budgets import check_budgets
+    from netbake.plan.params import Storage
+    from netbake.plan.planning import make_plan
+    from netbake.target import Target
+
+    model, storage = Kernels.from_json(_read(kernels)), Storage(params, section)
+    records = usable_records(locate(tuning), tuning) if tuning and locate else {}
+    made = make_plan(model, name, [*map(Target, target)], Goal(threads, optimize == "size"), storage, records)
+    check_budgets(model, made, max_arena_bytes, max_param_bytes)
+    write_json(plan, made.to_json())
+
+
+def lower(symbol: str, description: str, source: Path, dump: Path | None = None) -> None:
+    """Lowers one of the plan's `kernels`. The description is all that it depends on."""
+    from netbake.codegen.backend import back_end
+    from netbake.lowering import PassContext, check_lowered, lower
+    from netbake.plan.scheduling import replay
+
+    schedule, target = replay(symbol, description)
+    with target, dumping(dump) as watch, PassContext.current().dumping_to(watch):
+        back, module = back_end(target), check_lowered(lower(schedule))
+        write_text(source, f"{back.COMMENT} {target}\n{back.spell_module(module, target)}")
+
+
+def codegen(source: Path, kernel: Path, cc: Sequence[str] = ()) -> None:
+    """`cc` is the user's C compiler with its flags, here and below. Only the `c` back end runs it."""
+    from netbake.codegen.backend import back_end
+    from netbake.target import Target
+
+    with source.open(encoding="utf-8") as file:
+        target = Target(file.readline().partition(" ")[2])
+    with replacing(kernel) as path:
+        back_end(target).write_object(path, source, target, cc)
+
+
+def params(plan: Path, weights: Path, params: Path, cc: Sequence[str] = (), file: Path | None = None) -> None:
+    """Writes the object `params`, and also the `file` if the plan's parameters are external."""
+    from netbake.driver.weights import read_weights
+    from netbake.package.params import write_external, write_linked
+    from netbake.passes.recipe import run_recipe
+    from netbake.plan.plan import Plan
+
+    model, loaders = Plan.from_json(_read(plan)), read_weights(weights)
+    values = (p.view.store(run_recipe(p.recipe, lambda name: loaders[name]())) for p in model.params)
+    with replacing(params) as path:
+        if model.storage.is_external:
+            assert file is not None
+            with replacing(file) as external:
+                write_external(path, external, model, values, cc)
+        else:
+            write_linked(path, model, values, cc)
+
+
+def entry(plan: Path, entry: Path, profile: bool, cc: Sequence[str] = ()) -> None:
+    from netbake.codegen.backend import back_end, compile_text
+    from netbake.package.entry import describe_entry
+    from netbake.plan.plan import Plan
+
+    model = dataclasses.replace(Plan.from_json(_read(plan)), profile=profile)
+    with replacing(entry) as path:
+        compile_text(
+            path, entry.stem, back_end(model.base_target).spell_entry(describe_entry(model)), model.base_target, cc
+        )
+
+
+def header(plan: Path, header: Path, report: Path, profile: bool) -> None:
+    from netbake.package.header import write_header
+    from netbake.package.report import describe
+    from netbake.plan.plan import Plan
+
+    model = dataclasses.replace(Plan.from_json(_read(plan)), profile=profile)
+    write_text(header, write_header(model))
+    write_json(report, describe(model), indent=2)
+
+
+def archive(members: Sequence[Path], symbols: Sequence[Sequence[str]], archive: Path) -> None:
+    from netbake.package.archive import write_archive
+
+    write_archive(archive, dict(zip(members, symbols, strict=True)))
+
+
+def copy_runtime(**copies: Path) -> None:
+    for name, copy in copies.items():
+        with replacing(copy) as path:
+            path.write_bytes((runtime_folder() / name).read_bytes())
+
+
+def write_test(
+    graph: Path,
+    program: Path,
+    name: str,
+    threads: int,
+    params: str,
+    rtol: float,
+    atol: float,
+    data: str | None,
+    locate: Locate | None = None,
+    weights: Path | None = None,
+) -> None:
+    """It is given either `data` with a way to locate it, or the weights."""
+    from netbake.driver.weights import read_weights
+    from netbake.frontend.files import find
+    from netbake.graph.ir import Graph
+    from netbake.verify.cases import evaluated_cases, read_cases
+    from netbake.verify.programs import Subject, spell_test
+
+    model = Graph.from_json(_read(graph))
+    if weights is not None:
+        cases = evaluated_cases(model, read_weights(weights))
+    else:
+        assert data is not None and locate is not None
+        with blame(place=data):
+            cases = read_cases(find(data, locate), model)
+    write_text(program, spell_test(Subject(name, threads, params), model, cases, rtol, atol))
+
+
+def write_benchmark(graph: Path, program: Path, name: str, threads: int, params: str) -> None:
+    from netbake.graph.ir import Graph
+    from netbake.verify.cases import seeded_inputs
+    from netbake.verify.programs import Subject, spell_benchmark
+
+    model = Graph.from_json(_read(graph))
+    write_text(program, spell_benchmark(Subject(name, threads, params), model, seeded_inputs(model, count=1)))
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_bytes())

@@ -1,0 +1,256 @@
+"""Writes out the loops that a schedule describes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+
+from netbake.lowering import ir
+from netbake.lowering.ir import Allocate, Body, LoopFunction, Prefetch, Store
+from netbake.lowering.scratch import place_allocations
+from netbake.schedule.state import Loop, LoopKind, Stage, State
+from netbake.schedule.storage import address_of, view_of
+from netbake.target.cores import CACHE_LINE
+from netbake.te import arithmetic, dtypes, index
+from netbake.te.expr import Expr, Load, Op, Var
+from netbake.te.function import turns
+from netbake.te.rewrite import rewrite, substitute, substituter
+from netbake.te.tensor import Tensor, identity
+from netbake.te.view import View
+
+# How long a vector along a tile's rows may be.
+LEAST_ROWS, MOST_ROWS = 3, 32
+
+
+def write_loops(state: State) -> LoopFunction:
+    return _Writer(state).function()
+
+
+class _Writer:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.views = {tensor: view_of(state, tensor) for tensor in state.function.tensors}
+        self.buffers: dict[Tensor, Tensor] = {}  # for each intermediate, the box of it that is stored
+        for stage in state.stages:
+            if (output := stage.block.output) not in self.views:
+                buffer = self.buffers[output] = Tensor(output.name, stage.extents, output.dtype)
+                self.views[buffer] = view_of(state, output)
+
+    def function(self) -> LoopFunction:
+        roots = {stage.block: stage for stage in self.state.stages if stage.site is None}
+        body: Body = ()
+        for step, blocks in turns(roots):
+            nests = tuple(statement for block in blocks for statement in self.stage(roots[block]))
+            body += nests if step is None else ir.loop(step, LoopKind.SERIAL, nests)
+        body, scratch = place_allocations(self.allocate(list(roots.values()), body), self.views)
+        return LoopFunction(self.state.function.name, self.state.function.params, body, self.views, scratch)
+
+    def allocate(self, stages: Sequence[Stage], body: Body) -> Body:
+        for stage in reversed(stages):
+            if stage.block.output in self.buffers:
+                body = (Allocate(self.buffers[stage.block.output], None, body),)
+        return body
+
+    def in_buffers(self, expr: Expr) -> Expr:
+        def rule(node: Expr) -> Expr | None:
+            if isinstance(node, Load) and node.tensor in self.buffers:
+                source = self.state.producer(node.tensor)
+                assert source is not None
+                return Load(self.buffers[node.tensor], source.local(node.indices), 1)
+            return None
+
+        return rewrite(expr, rule)
+
+    def store(self, stage: Stage, total: Expr | None = None) -> Store:
+        output, value = stage.block.output, self.in_buffers(stage.result(total))
+        return Store(self.buffers.get(output, output), stage.local(stage.position), value)
+
+    def stage(self, stage: Stage) -> Body:
+        start = next((n for n, var in enumerate(stage.loops) if var in stage.reducing and var.extent > 1), None)
+        if start is None:
+            return self.nest(stage, stage.loops, stage.guards, (self.store(stage),), is_main=True)
+        outer, inner = stage.loops[:start], stage.loops[start:]
+        guards = [guard for guard in stage.guards if guard.variables.isdisjoint(inner)]
+        return self.nest(stage, outer, guards, self.reduction(stage, inner), is_main=True)
+
+    def reduction(self, stage: Stage, loops: Sequence[Var]) -> Body:
+        """Clears the accumulators, runs `loops` over them, and stores the results."""
+        reduction, term = stage.block.reduction, stage.term
+        assert reduction is not None and term is not None
+        lanes = [var for var in loops if var in stage.reducing and stage.kind(var) is LoopKind.VECTORIZED]
+        tile = [var for var in loops if var not in stage.reducing]
+        totals = self.accumulator(f"{stage.name}_total", tile + lanes, term.dtype)
+        guards = [guard for guard in stage.guards if not guard.variables.isdisjoint(loops)]
+        tile_guards = [guard for guard in guards if guard.variables.isdisjoint(stage.reducing)]
+        term, conditions = _lift_guards(self.in_buffers(term), reduction.combiner, stage)
+        # A guard around the reduction may be all that keeps its reads in bounds.
+        conditions += arithmetic.conjuncts(substitute(_when_needed(stage.block.body, reduction), stage.values))
+
+        def update(total: Load) -> Body:
+            return (_assign(total, _combine(reduction.combiner, total, term)),)
+
+        # When the tile outgrows the registers, each run of reduction loops works on a copy of its own corner.
+        start = _register_tile_start(stage, loops)
+        if start and not any(var in stage.reducing for var in loops[start:]):
+            start = 0
+        if start:
+            corner = [var for var in loops[start:] if var in tile + lanes]
+            part = self.accumulator(f"{stage.name}_part", corner, term.dtype)
+            corner_guards = [guard for guard in tile_guards if not guard.variables.isdisjoint(corner)]
+            outer_guards = [guard for guard in guards + conditions if guard.variables.isdisjoint(loops[start:])]
+            inner_guards = [guard for guard in guards + conditions if guard not in outer_guards]
+            run = (
+                *self.nest(stage, corner, corner_guards, (_assign(part, totals),)),
+                *self.nest(stage, loops[start:], inner_guards, update(part), is_main=True),
+                *self.nest(stage, corner, corner_guards, (_assign(totals, part),)),
+            )
+            steps = self.nest(stage, loops[:start], outer_guards, (Allocate(part.tensor, None, run),), is_main=True)
+        else:
+            steps = self.nest(stage, loops, guards + conditions, update(totals), is_main=True)
+
+        clear = _assign(totals, identity(reduction.combiner, term.dtype))
+        folds = _fold_lanes(reduction.combiner, totals, lanes[0]) if lanes else ()
+        store = self.store(stage, substitute(totals, dict.fromkeys(lanes, index.ZERO)))
+
+        def ending_in(last: Store) -> Allocate:
+            start = self.nest(stage, tile + lanes, tile_guards, (clear,))
+            return Allocate(totals.tensor, None, (*start, *steps, *self.nest(stage, tile, tile_guards, (*folds, last))))
+
+        if (rows := self.rows_in_line(stage, tile)) is None:
+            return (ending_in(store),)
+        results = self.accumulator(f"{stage.name}_results", tile, store.tensor.dtype)
+        write = _write_along(rows, tile, tile_guards, Store(store.tensor, store.indices, results))
+        return (Allocate(results.tensor, None, (ending_in(_assign(results, store.value)), *write)),)
+
+    def rows_in_line(self, stage: Stage, tile: Sequence[Var]) -> Var | None:
+        """If a tile's lanes would be scattered, the unrolled loop whose results lie side by side instead."""
+        address = address_of(self.state, stage.block.output, stage.position)
+        kinds = {var: stage.kind(var) for var in tile if var.extent > 1}
+        if not any(kind is LoopKind.VECTORIZED and index.stride(address, var) != 1 for var, kind in kinds.items()):
+            return None
+        rows = (var for var, kind in kinds.items() if kind is LoopKind.UNROLLED and index.stride(address, var) == 1)
+        return next((var for var in rows if LEAST_ROWS <= var.extent <= MOST_ROWS), None)
+
+    def accumulator(self, name: str, loops: Sequence[Var], dtype: str) -> Load:
+        tensor = Tensor(name, tuple(var.extent for var in loops), dtype)
+        self.views[tensor] = View.dense(tensor.shape)
+        return Load(tensor, tuple(map(index.simplified, loops)), 1)
+
+    def nest(
+        self, stage: Stage, loops: Sequence[Var], guards: Sequence[Expr], body: Body, *, is_main: bool = False
+    ) -> Body:
+        """`body` inside `loops`, with each guard as far out as it can go. Main loops also hold guests and hints."""
+        pending = list(dict.fromkeys(guards))
+        for var in reversed(loops):
+            if is_main:
+                guests = [guest for guest in self.state.guests(stage) if guest.site == Loop(stage, var)]
+                body = self.allocate(guests, (*(s for guest in guests for s in self.stage(guest)), *body))
+                body = (*self.prefetches(stage, var), *body)
+            here = [guard for guard in pending if var in guard.variables]
+            pending = [guard for guard in pending if guard not in here]
+            body = ir.loop(var, stage.kind(var), ir.when(arithmetic.all_of(here), body))
+        return ir.when(arithmetic.all_of(pending), body)
+
+    def prefetches(self, stage: Stage, here: Var) -> Body:
+        """Hints go in the innermost plain loop, and walk through the next slice at the pace of the loops inside."""
+        hints = []
+        for var, tensor in stage.prefetches:
+            inside = stage.loops[stage.loops.index(var) + 1 :]
+            pace = [inner for inner in inside if stage.kind(inner) is LoopKind.SERIAL and inner.extent > 1]
+            if here is not [var, *pace][-1] or tensor not in stage.block.inputs:
+                continue
+            if (source := self.state.producer(tensor)) is not None and source.site is not None:
+                continue  # the next box of it does not exist yet
+            address = address_of(self.state, tensor, stage.reads(tensor)[0])
+            start, within = index.separate(address, address.variables.difference(inside))
+            following, length = substitute(start, {var: var + 1}), within.bounds[1] + 1
+            steps = list(itertools.accumulate(pace, lambda part, loop: -(-part // loop.extent), initial=length))
+            first = following + index.combine(zip(pace, steps[1:], strict=True))
+            step, line = steps[-1], CACHE_LINE // dtypes.size_of(tensor.dtype)
+            hints += [
+                Prefetch(self.buffers.get(tensor, tensor), first + n) for n in range(0, min(step, 8 * line), line)
+            ]
+        return tuple(hints)
+
+
+def _assign(element: Load, value: Expr) -> Store:
+    return Store(element.tensor, element.indices, value)
+
+
+def _write_along(rows: Var, tile: Sequence[Var], guards: Sequence[Expr], store: Store) -> Body:
+    """Stores a finished tile in vectors along its rows.
+
+    Scattering it would touch each cache line once for every row, and such lines often evict each other in between.
+    """
+    own = {var: index.counter(f"{var.name}.out", var.extent) for var in tile}
+    body = ir.rewrite_expressions(ir.when(arithmetic.all_of(guards), (store,)), substituter(own))
+    for var in [rows, *(var for var in reversed(tile) if var is not rows)]:
+        body = ir.loop(own[var], LoopKind.VECTORIZED if var is rows else LoopKind.SERIAL, body)
+    return body
+
+
+def _register_tile_start(stage: Stage, loops: Sequence[Var]) -> int:
+    """The first of the innermost loops, among which every output loop is unrolled or vectorised."""
+    rolled = [n for n, var in enumerate(loops) if var not in stage.reducing and not stage.kind(var).is_in_registers]
+    return max((n + 1 for n in rolled if loops[n].extent > 1), default=0)
+
+
+def _combine(combiner: str, total: Expr, term: Expr) -> Expr:
+    if combiner != "add" or term.dtype not in dtypes.FLOATS:
+        return arithmetic.make(combiner, (total, term), term.dtype)
+    match term:
+        case Op("mul", (a, b)):
+            return arithmetic.make("fma", (a, b, total), term.dtype)
+    return arithmetic.make("fma", (term, arithmetic.const(1, term.dtype), total), term.dtype)
+
+
+def _fold_lanes(combiner: str, partial: Load, lane: Var) -> Body:
+    """Folds the upper half of the lanes onto the lower, until the first holds the total."""
+    body: Body = ()
+    count = lane.extent
+    while count > 1:
+        kept = (count + 1) // 2
+        var = index.counter(lane.name, count - kept)
+        lower, upper = (substitute(partial, {lane: var + start}) for start in (0, kept))
+        assert isinstance(lower, Load)
+        fold = _assign(lower, arithmetic.make(combiner, (lower, upper), partial.dtype))
+        body, count = (*body, *ir.loop(var, LoopKind.VECTORIZED, (fold,))), kept
+    return body
+
+
+def _when_needed(body: Expr, part: Expr) -> Expr:
+    """The condition on counters under which computing `body` computes `part`."""
+    needed: dict[Expr, Expr] = {}
+    for node in body.walk():
+        match node:
+            case _ if node is part:
+                needed[node] = index.TRUE
+            case Op("guard", (condition, a, b)) if not condition.reads_data and needed[a] is not needed[b]:
+                needed[node] = condition & needed[a] | ~condition & needed[b]
+            case _:
+                needed[node] = functools.reduce(operator.or_, (needed[child] for child in node.children), index.FALSE)
+    return needed[body]
+
+
+def _lift_guards(term: Expr, combiner: str, stage: Stage) -> tuple[Expr, list[Expr]]:
+    """Padding adds nothing to a reduction, so its guards become conditions for an iteration to run at all."""
+    if term.is_traced:
+        return term, []  # its actions are called for padding too
+    nothing = identity(combiner, term.dtype)
+    lanes = [var for var in stage.loops if stage.kind(var) is LoopKind.VECTORIZED]
+    conditions: list[Expr] = []
+
+    def lift(expr: Expr) -> Expr:
+        match expr:
+            case Op("guard", (condition, inside, outside)) if outside is nothing:
+                parts = arithmetic.conjuncts(condition)
+                conditions.extend(part for part in parts if part.variables.isdisjoint(lanes))
+                by_lane = arithmetic.all_of(part for part in parts if part not in conditions)
+                return arithmetic.make("guard", (by_lane, inside, outside), expr.dtype)
+            case Op("mul", factors) if combiner == "add":
+                return arithmetic.make("mul", [lift(factor) for factor in factors], expr.dtype)
+        return expr
+
+    return lift(term), conditions

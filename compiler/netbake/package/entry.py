@@ -1,0 +1,71 @@
+"""The descriptors of a model, as netbake.h declares them."""
+
+from __future__ import annotations
+
+from netbake.codegen.abi import DTYPE_CODES
+from netbake.codegen.entry import (
+    Code,
+    Entry,
+    Record,
+    Symbol,
+    Zeros,
+    body_symbol,
+    core_symbol,
+    params_symbol,
+    profile_symbol,
+)
+from netbake.package.header import write_header
+from netbake.plan.params import Param
+from netbake.plan.plan import Plan
+from netbake.te import Tensor
+
+# Of struct netbake_profile_state in runtime/profile.c, and of each netbake_timing at its end.
+_STATE_BYTES, _TIMING_BYTES = 16, 40
+
+
+def describe_entry(plan: Plan) -> Entry:
+    """NAME_run uses a descriptor with no table of parameters, so that a linker can drop the other."""
+    table = [_param(number, param) for number, param in enumerate(plan.params)]
+    models = {core_symbol(plan.name): _model(plan, []), f"{plan.name}_model": _model(plan, table)}
+    return Entry(
+        plan, models | ({profile_symbol(plan.name): _profile(plan)} if plan.profile else {}), write_header(plan)
+    )
+
+
+def _model(plan: Plan, table: list[Record]) -> Record:
+    inputs, outputs = ([_tensor(tensor) for tensor in tensors] for tensors in (plan.inputs, plan.outputs))
+    memory = plan.memory
+    return Record(
+        "netbake_model",
+        (
+            *(plan.name, inputs, len(inputs), outputs, len(outputs)),
+            *(plan.arena_bytes, memory.state_bytes, plan.params_bytes, plan.threads),
+            *(len(table), plan.storage.is_external),
+            *(Symbol(body_symbol(plan.name)), Symbol(params_symbol(plan.name)), table),
+            *(memory.state_in, memory.state_out),
+        ),
+    )
+
+
+def _param(number: int, param: Param) -> Record:
+    tensor, digits = param.tensor, [Record("netbake_digit", digit) for digit in param.view.digits]
+    return Record(
+        "netbake_param",
+        (
+            *(tensor.name, number, None, Code(DTYPE_CODES[tensor.dtype]), param.is_derived),
+            *(tensor.ndim, list(tensor.shape), tensor.size, param.nbytes, param.offset, digits, len(digits)),
+        ),
+    )
+
+
+def _tensor(tensor: Tensor) -> Record:
+    fields = (tensor.name, Code(DTYPE_CODES[tensor.dtype]), tensor.ndim, list(tensor.shape), tensor.size, tensor.nbytes)
+    return Record("netbake_tensor", fields)
+
+
+def _profile(plan: Plan) -> Record:
+    calls = [
+        Record("netbake_call", (", ".join(work.layers) or "(copy)", symbol))
+        for work, symbol in zip(plan.work, plan.variants[0].symbols, strict=True)
+    ]
+    return Record("netbake_profile", (plan.name, calls, len(calls), Zeros(_STATE_BYTES + _TIMING_BYTES * len(calls))))

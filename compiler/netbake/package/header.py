@@ -1,0 +1,92 @@
+"""Writes a model's C header, which is also its manual."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from netbake.codegen import abi
+from netbake.codegen.entry import profile_symbol
+from netbake.codegen.names import C_TYPES, c_names
+from netbake.plan.plan import Plan
+from netbake.te import Tensor
+
+_TEMPLATE = """\
+/* The model "{name}". Written by netbake: do not edit. */
+#ifndef {NAME}_NETBAKE_H
+#define {NAME}_NETBAKE_H
+
+#include "netbake.h"
+
+#if NETBAKE_ABI != {abi}
+#error "{name} was built by a netbake that does not go with this netbake.h"
+#endif
+
+#define {NAME}_ARENA_BYTES {arena} /* working memory for one call, at any alignment */
+#define {NAME}_STATE_BYTES {state} /* kept from one call to the next */
+#define {NAME}_PARAMS_BYTES {params} /* {params_are} */
+#define {NAME}_PARAMS_EXTERNAL {is_external:d}
+#define {NAME}_THREADS {threads} /* the most that one call uses */
+
+{inputs}
+
+{outputs}
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+extern const netbake_model {name}_model;
+{profile}
+/* Runs the model. Tensors are dense and row-major, and must not overlap. */
+netbake_status {name}_run(const netbake_context *context, const {name}_inputs *inputs, const {name}_outputs *outputs);
+
+/* Clears the state, as it must be before the first call of a stream. */
+netbake_status {name}_reset(const netbake_context *context);
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+def write_header(plan: Plan) -> str:
+    return _TEMPLATE.format(
+        name=plan.name,
+        NAME=plan.name.upper(),
+        arena=plan.arena_bytes,
+        state=plan.memory.state_bytes,
+        params=plan.params_bytes,
+        params_are=f"of {plan.name}.netbake.params" if plan.storage.is_external else "linked, and read-only",
+        is_external=plan.storage.is_external,
+        threads=plan.threads,
+        abi=abi.VERSION,
+        profile=_profile(plan),
+        inputs=_tensors(plan.name, "input", plan.inputs),
+        outputs=_tensors(plan.name, "output", plan.outputs),
+    )
+
+
+def _tensors(model: str, role: str, tensors: Sequence[Tensor]) -> str:
+    macros, members = [], []
+    for tensor, identifier in zip(tensors, c_names(tensor.name for tensor in tensors), strict=True):
+        prefix = f"{model}_{role}_{identifier}".upper()
+        macros.append(f"#define {prefix}_SIZE {tensor.size}")
+        macros += [f"#define {prefix}_DIM{axis} {extent}" for axis, extent in enumerate(tensor.shape)]
+        pointee = f"const {C_TYPES[tensor.dtype]}" if role == "input" else C_TYPES[tensor.dtype]
+        members.append(f"  {pointee} *{identifier}; /* {_comment(tensor.name)}: {tensor.dtype}{list(tensor.shape)} */")
+    members = members or ["  const void *unused; /* C has no empty structs */"]
+    return "\n".join([*macros, "", f"typedef struct {model}_{role}s {{", *members, f"}} {model}_{role}s;"])
+
+
+def _comment(text: str) -> str:
+    """Quotes text so that it can neither end a comment nor form a trigraph."""
+    return json.dumps(text).replace("*", "\\u002a").replace("??", "?\\u003f")
+
+
+def _profile(plan: Plan) -> str:
+    if not plan.profile:
+        return ""
+    return f"\n/* The time that each kernel took. */\nextern const netbake_profile {profile_symbol(plan.name)};\n"

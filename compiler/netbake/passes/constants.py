@@ -1,0 +1,36 @@
+"""Finds what can be computed at build time. Nothing is computed here: those blocks become parameter recipes."""
+
+from __future__ import annotations
+
+from netbake.autoschedule.tile import operation_count
+from netbake.passes.program import Program
+from netbake.te import Tensor
+
+# Storing this much never matters.
+_SMALL_BYTES = 256
+# A formula that makes many values from few or none, such as a mask or a table of cosines, is stored up to this size.
+_TABLE_BYTES = 4 << 20
+_TABLE_GROWTH = 4  # in elements
+
+
+def fold_constants(program: Program) -> None:
+    """Constants that would be much larger than their sources stay formulas: int8 weights are not stored as floats."""
+    growth = 1 if program.for_size else 2
+    backing: dict[Tensor, int] = {weight: weight.nbytes for weight in program.constants}
+    counts: dict[Tensor, int] = {weight: weight.size for weight in program.constants}
+    for block in program.blocks.values():
+        output = block.output
+        is_for_run_time = block.step is not None or block.is_traced or output in program.outputs
+        if is_for_run_time or not all(x in backing for x in block.inputs):
+            continue
+        sources, count = sum(backing[x] for x in block.inputs), sum(counts[x] for x in block.inputs)
+        computes = operation_count(block.body) > 0  # and does not just repeat or pad what it reads
+        is_table = not sources or (not program.for_size and computes and output.size >= _TABLE_GROWTH * count)
+        allowed = max(sources * growth, _TABLE_BYTES if is_table else _SMALL_BYTES)
+        is_uniform = not block.body.variables and not block.inputs
+        if block.reduction is not None or (output.nbytes <= allowed and not is_uniform):
+            program.constants.add(output)
+            backing[output], counts[output] = output.nbytes, output.size
+        else:
+            program.widened.add(output)
+            backing[output], counts[output] = sources, count

@@ -1,0 +1,155 @@
+"""Fusion. A block is put inside its readers whenever that saves a trip through memory and repeats little work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from netbake.passes.program import Program
+from netbake.te import Expr, index
+from netbake.te.expr import Const, Load, Op, Var
+from netbake.te.rewrite import substitute
+from netbake.te.tensor import Block
+
+# Longer formulas run out of registers, and take more than linear time to build.
+MOST_NODES = 120
+# Later passes recurse through a formula, in which lowering has spelled these functions and types as arithmetic.
+MOST_DEPTH = 128
+_DEPTHS = dict.fromkeys(("exp", "log", "log1p", "tanh", "erf", "float16", "bfloat16"), 16) | {"sin": 24, "cos": 24}
+
+
+def inline_views(program: Program) -> None:
+    """Reshapes, transposes, slices and widened constants cost nothing once they are part of an index or a formula."""
+    for output in list(program.blocks):
+        block = program.blocks[output]
+        if not program.is_internal(output) or block.reduction is not None:
+            continue
+        readers = program.readers(output)
+        if output in program.widened:
+            program.inline(block, readers)
+        elif _is_view(block.body):
+            program.inline(block, [reader for reader in readers if _can_read_through(reader, block)])
+        elif _is_choice(block.body):
+            # A slice of a concatenation may fall within one of its parts.
+            program.inline(block, [r for r in readers if all(_is_view(block.at(x.indices)) for x in _reads(r, block))])
+
+
+def fuse_epilogues(program: Program) -> None:
+    """A reduction's only reader works on each result while it is still in a register."""
+    for output in list(program.blocks):
+        block = program.blocks[output]
+        if block.reduction is None or (reader := _only_reader(program, block)) is None:
+            continue
+        load = _reads(reader, block)[0]
+        is_regular = _are_regular(load.indices) and not any(at.reads_data for at in load.indices)
+        if reader.reduction is None and not _has_guards(reader) and is_regular:
+            program.inline(block, [reader])
+
+
+def inline_maps(program: Program) -> None:
+    """Joins elementwise blocks. From the end, so that a value read twice, as in x * sigmoid(x), has one reader left."""
+    _inline_maps(program, into_all=False)
+
+
+def inline_leftovers(program: Program) -> None:
+    """Elementwise work that found no reduction to follow goes into the reduction or the padding that reads it."""
+    _inline_maps(program, into_all=True)
+
+
+def _inline_maps(program: Program, *, into_all: bool) -> None:
+    for output in reversed(list(program.blocks)):
+        block = program.blocks[output]
+        if block.reduction is not None or not program.is_internal(output) or _is_view(block.body):
+            continue
+        readers = program.readers(output)
+        if _is_choice(block.body) and block.padded_load is None and block.step is None:
+            continue  # its parts are written in place instead
+        if not into_all and any(reader.reduction is not None or _has_guards(reader) for reader in readers):
+            continue
+        if _only_reader(program, block) or (
+            into_all and _is_cheap(block) and all(_reads_once(r, block) for r in readers)
+        ):
+            program.inline(block, readers)
+
+
+def _only_reader(program: Program, block: Block) -> Block | None:
+    readers = program.readers(block.output)
+    return (
+        readers[0]
+        if program.is_internal(block.output) and len(readers) == 1 and _reads_once(readers[0], block)
+        else None
+    )
+
+
+def _reads_once(reader: Block, block: Block) -> bool:
+    """Whether the formula would be computed no more often inside the reader than by itself."""
+    loads = _reads(reader, block)
+    if reader.step is not block.step or len(loads) != 1:
+        return False
+    reduction = reader.reduction
+    steps = reduction.axes if reduction is not None and loads[0] in reduction.value.loads else ()
+    counters = [axis for axis in (*reader.axes, *steps) if axis is not reader.step and axis.extent > 1]
+    # Padding has more elements than it reads.
+    is_larger = math.prod(axis.extent for axis in counters) > block.output.size and (steps or not _has_guards(reader))
+    is_repeated = is_larger or not loads[0].variables.issuperset(counters)
+    return (
+        not is_repeated and _size(reader) + _size(block) <= MOST_NODES and _depth(reader) + _depth(block) <= MOST_DEPTH
+    )
+
+
+def _reads(reader: Block, block: Block) -> list[Load]:
+    return [load for load in reader.body.loads if load.tensor is block.output]
+
+
+def _size(block: Block) -> int:
+    return sum(node.reads_data for node in block.body.walk())
+
+
+def _depth(block: Block) -> int:
+    depths: dict[Expr, int] = {}
+    for node in block.body.walk():
+        own = _DEPTHS.get(node.name, _DEPTHS.get(node.dtype, 1)) if isinstance(node, Op) else 0
+        depths[node] = own + max(map(depths.__getitem__, node.children), default=0)
+    return depths[block.body]
+
+
+def _is_view(body: Expr) -> bool:
+    return isinstance(body, Const) or (isinstance(body, Load) and not any(at.reads_data for at in body.indices))
+
+
+def _is_choice(body: Expr) -> bool:
+    """Padding and concatenation: the position decides which view is read."""
+    match body:
+        case Op("guard", (_, a, b)):
+            return all(_is_view(side) or _is_choice(side) for side in (a, b))
+    return False
+
+
+def _is_cheap(block: Block) -> bool:
+    """One operation on one large tensor, such as subtracting a mean: quicker to repeat than to store."""
+    operations = [node for node in block.body.walk() if isinstance(node, Op) and node.reads_data]
+    large = [tensor for tensor in block.inputs if tensor.size >= block.output.size]
+    return len(large) <= 1 and len(operations) == 1 and operations[0].name in ("add", "sub", "mul", "cast")
+
+
+def _has_guards(block: Block) -> bool:
+    return any(isinstance(node, Op) and node.name == "guard" and node.reads_data for node in block.body.walk())
+
+
+def _can_read_through(reader: Block, view: Block) -> bool:
+    """A reduction reads each element many times, so it needs constant strides more than it needs to save a copy."""
+    if reader.reduction is None:
+        return _size(reader) + _size(view) <= 4 * MOST_NODES
+    formulas = [view.at(load.indices) for load in _reads(reader, view)]
+    return all(_are_regular(formula.indices) for formula in formulas if isinstance(formula, Load))
+
+
+def _are_regular(indices: Sequence[Expr]) -> bool:
+    """Whether some splitting of the loops gives these indices constant strides."""
+    while point := index.split_point(indices, {var for at in indices for var in at.variables if var.scope >= 0}):
+        var, unit = point
+        outer, inner = (
+            Var(f"{var.name}.{n}", size, var.scope) for n, size in enumerate([-(-var.extent // unit), unit])
+        )
+        indices = [substitute(at, {var: outer * unit + inner}) for at in indices]
+    return all(isinstance(term, Var) or term.reads_data for at in indices for term in index.parts(at)[0])

@@ -1,0 +1,159 @@
+"""Cuts an optimised program into kernels: small functions that know neither layer names nor addresses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from netbake.autoschedule.rows import is_shared
+from netbake.graph.ir import Graph, Node
+from netbake.passes.aliasing import narrow_operands
+from netbake.passes.program import Program
+from netbake.passes.recipe import Recipe, derive, recipe_from_json, recipe_to_json
+from netbake.te import Function, Tensor, dtypes, index
+from netbake.te.function import rename_blocks, unique_name
+from netbake.te.serialize import Json, function_from_json, function_to_json
+from netbake.te.tensor import Block
+from netbake.te.view import View
+
+MOST_BLOCKS = 8
+
+
+class Slot(NamedTuple):
+    """`offset` bytes into a buffer."""
+
+    buffer: int
+    offset: int
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    function: Function
+    arguments: tuple[Slot | Recipe, ...]
+    layers: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernels:
+    """The first buffers are the inputs, the state before, the outputs and the state after, in that order."""
+
+    buffers: tuple[Tensor, ...]
+    input_count: int
+    output_count: int
+    state_count: int
+    kernels: tuple[Kernel, ...]
+
+    def to_json(self) -> Json:
+        def argument(source: Slot | Recipe) -> Any:
+            return {"slot": source} if isinstance(source, Slot) else {"recipe": recipe_to_json(source)}
+
+        return {
+            "buffers": [[buffer.name, buffer.shape, buffer.dtype] for buffer in self.buffers],
+            "counts": [self.input_count, self.output_count, self.state_count],
+            "kernels": [[function_to_json(k.function), [*map(argument, k.arguments)], k.layers] for k in self.kernels],
+        }
+
+    @staticmethod
+    def from_json(data: Json) -> Kernels:
+        def argument(source: Json) -> Slot | Recipe:
+            return Slot(*source["slot"]) if "slot" in source else recipe_from_json(source["recipe"])
+
+        buffers = tuple(Tensor(name, tuple(shape), dtype) for name, shape, dtype in data["buffers"])
+        kernels = [Kernel(function_from_json(f), (*map(argument, a),), (*layers,)) for f, a, layers in data["kernels"]]
+        inputs, outputs, state = data["counts"]
+        return Kernels(buffers, inputs, outputs, state, tuple(kernels))
+
+
+def cut_kernels(program: Program, graph: Graph) -> Kernels:
+    interface = zip(
+        [*program.inputs, *program.outputs], [*graph.inputs, *graph.state, *graph.outputs, *graph.state], strict=True
+    )
+    buffers = {tensor: (number, name) for number, (tensor, name) in enumerate(interface)}
+    ranks = {node: rank for rank, node in enumerate(graph.nodes)}
+    known = program.constants | program.widened
+    recipes = {tensor: block for tensor, block in program.blocks.items() if tensor in known}
+
+    def argument(tensor: Tensor, layer: str) -> Slot | Recipe:
+        if tensor in program.constants:
+            return derive(tensor, recipes, lambda weight: weight.name)
+        whole, corner = program.root(tensor)
+        start = sum(at * step for at, step in zip(corner, index.dense_strides(whole.shape), strict=True))
+        return Slot(buffers.setdefault(whole, (len(buffers), layer))[0], start * dtypes.size_of(tensor.dtype))
+
+    kernels = []
+    for blocks in _group(program):
+        nodes = sorted(
+            {node for block in blocks for node in program.nodes.get(block.output, ())}, key=ranks.__getitem__
+        )
+        layers = tuple(dict.fromkeys(node.layer for node in nodes))
+        function, params = _function(program, narrow_operands(program, blocks), _label(nodes))
+        kernels.append(Kernel(function, tuple(argument(param, ("", *layers)[-1]) for param in params), layers))
+    named = tuple(Tensor(name, tensor.shape, tensor.dtype) for tensor, (_, name) in buffers.items())
+    return Kernels(named, len(graph.inputs), len(graph.outputs), len(graph.state), tuple(kernels))
+
+
+def _group(program: Program) -> list[list[Block]]:
+    """A block joins the kernel of its readers if a schedule could then keep its results in cache, or not store them."""
+    groups: list[list[Block]] = []
+    group_of: dict[Tensor, list[Block]] = {}
+    for block in reversed(program.running()):
+        hosts = [group_of.get(reader.output) for reader in program.readers(block.output)]
+        if block.step is not None and groups and groups[-1][0].step is block.step:
+            group = groups[-1]
+        elif hosts and hosts[0] and all(host is hosts[0] for host in hosts) and _joins(program, block, hosts[0]):
+            group = hosts[0]
+        else:
+            groups.append(group := [])
+        group.insert(0, block)
+        group_of[block.output] = group
+    return groups[::-1]
+
+
+def _joins(program: Program, block: Block, group: list[Block]) -> bool:
+    is_repeated = block.step is not None or group[0].step is not None
+    if is_repeated or not program.is_internal(block.output) or len(group) >= MOST_BLOCKS:
+        return False
+    if group[-1].is_traced:
+        return False  # the block keeps the kernel that it would have without the trace
+    if block.padded_load is not None:
+        return len(group) == 1 and group[0].reduction is not None
+    blocks = [block, *group]
+    # Working row by row would read the weights again for every few rows.
+    weighted = (load for b in blocks for factor in b.product or () for load in factor.loads)
+    if any(load.tensor in program.constants for load in weighted) or any(b.padded_load is not None for b in group):
+        return False
+    axes = {axis: axis for axis in group[-1].axes}
+    is_one_row = all(sum(extent > 1 for extent in b.output.shape) <= 1 for b in blocks)
+    return is_one_row or any(axis.extent > 1 and is_shared(blocks, axes, axis) for axis in axes)
+
+
+def _function(program: Program, blocks: Sequence[Block], name: str) -> tuple[Function, list[Tensor]]:
+    written = [block.output for block in blocks]
+    reads = list(dict.fromkeys(tensor for block in blocks for tensor in block.inputs if tensor not in written))
+    results = [
+        tensor
+        for tensor in written
+        if tensor in program.outputs
+        or tensor in program.pieces
+        or any(reader.output not in written for reader in program.readers(tensor))
+    ]
+    taken: set[str] = set()
+    names = {**{t: "weight" if t in program.constants else "input" for t in reads}, **dict.fromkeys(results, "output")}
+    own = {t: Tensor(unique_name(names.get(t, t.name), taken), t.shape, t.dtype) for t in [*reads, *written]}
+    params = [*reads, *results]
+    views = {
+        own[tensor]: view
+        for tensor in params
+        if (view := View.strided(tensor.shape, index.dense_strides(program.root(tensor).whole.shape)))
+        != View.dense(tensor.shape)
+    }
+    constants = frozenset(own[tensor] for tensor in reads if tensor in program.constants)
+    return Function(name, tuple(own[t] for t in params), tuple(rename_blocks(blocks, own)), views, constants), params
+
+
+def _label(nodes: Sequence[Node]) -> str:
+    """What a profiler shows, such as "conv_relu"."""
+    names = dict.fromkeys(re.sub(r"\W", "_", node.op.rpartition(".")[2], flags=re.ASCII).lower() for node in nodes)
+    return "_".join(list(names)[:4]) or "copy"

@@ -1,0 +1,47 @@
+"""From a graph to its kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from netbake.graph.ir import Graph
+from netbake.passes.aliasing import drop_copies, split_concatenations
+from netbake.passes.batch_norm import fold_batch_norm
+from netbake.passes.constants import fold_constants
+from netbake.passes.fusion import fuse_epilogues, inline_leftovers, inline_maps, inline_views
+from netbake.passes.kernels import Kernels, cut_kernels
+from netbake.passes.layouts import choose_layouts
+from netbake.passes.program import drop_unused, expand
+from netbake.passes.scales import defer_scales
+
+GRAPH_PASSES = (
+    drop_unused,
+    fold_constants,
+    inline_views,
+    drop_unused,  # a slice may have been the only reader of part of a concatenation
+    split_concatenations,
+    fuse_epilogues,  # before inline_maps, so that each contraction keeps the scale that follows it
+    inline_maps,
+    fuse_epilogues,
+    fold_batch_norm,
+    defer_scales,
+    inline_leftovers,
+    drop_copies,
+    drop_unused,
+    choose_layouts,  # last, since fusion has removed most of the tensors
+)
+
+
+def optimize(
+    graph: Graph,
+    *,
+    for_size: bool = False,
+    trace: Sequence[str] = (),
+    watch: Callable[[str, object], object] | None = None,
+) -> Kernels:
+    program = expand(graph, for_size=for_size, trace=trace)
+    for run in GRAPH_PASSES:
+        run(program)
+        if watch:
+            watch(run.__name__, program)
+    return cut_kernels(program, graph)

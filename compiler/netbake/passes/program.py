@@ -1,0 +1,148 @@
+"""A whole model as blocks. This is what the graph passes edit, so they never need to know an operator."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from netbake import te
+from netbake.graph.ir import Graph, Node
+from netbake.passes.tracing import tap, traced_values
+from netbake.te import Expr, Tensor
+from netbake.te.expr import Load
+from netbake.te.function import collect_blocks
+from netbake.te.rewrite import rewrite
+from netbake.te.tensor import Block
+
+
+class Piece(NamedTuple):
+    """Says that a tensor is stored as the box of `whole` that starts at `corner`."""
+
+    whole: Tensor
+    corner: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Program:
+    """Inputs and outputs end with the state. `blocks` goes by output, in the order of running."""
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    constants: set[Tensor]  # weights, and whatever is computed from them at build time
+    for_size: bool
+    blocks: dict[Tensor, Block] = field(default_factory=dict)
+    nodes: dict[Tensor, tuple[Node, ...]] = field(default_factory=dict)  # whose work each block does
+    pieces: dict[Tensor, Piece] = field(default_factory=dict)
+    widened: set[Tensor] = field(default_factory=set)  # constants that are cheaper to compute than to store
+    _readers: dict[Tensor, dict[Tensor, None]] = field(default_factory=lambda: collections.defaultdict(dict))
+
+    def __str__(self) -> str:
+        def line(block: Block) -> str:
+            layers = dict.fromkeys(node.layer for node in self.nodes.get(block.output, ()))
+            when = " at build time" if block.output in self.constants else ""
+            return f"{block!r}  # {block.output.dtype}{list(block.output.shape)}{when}: {', '.join(layers)}"
+
+        return "\n".join(map(line, self.blocks.values()))
+
+    def readers(self, tensor: Tensor) -> list[Block]:
+        return [self.blocks[reader] for reader in self._readers[tensor]]
+
+    def running(self) -> list[Block]:
+        """The blocks that are left for run time."""
+        return [block for block in self.blocks.values() if block.output not in self.constants]
+
+    def is_internal(self, tensor: Tensor) -> bool:
+        """Whether nothing but its readers needs the tensor to be stored."""
+        is_result = tensor in self.pieces or tensor in self.outputs or tensor in self.constants
+        block = self.blocks.get(tensor)
+        return not is_result and block is not None and not block.is_history and not block.is_traced
+
+    def put(self, block: Block) -> None:
+        """Replaces the block with the same output, or else adds one at the end."""
+        self._unlink(block.output)
+        self.blocks[block.output] = block
+        for tensor in block.inputs:
+            self._readers[tensor][block.output] = None
+
+    def remove(self, tensor: Tensor) -> None:
+        self._unlink(tensor)
+        del self.blocks[tensor]
+
+    def inline(self, producer: Block, readers: Iterable[Block]) -> None:
+        """Puts the formula into these readers, and drops the block if no others are left."""
+        for reader in (reader for reader in readers if not reader.is_traced):  # which would run it in plain loops
+            self.put(reader.inline(producer))
+            self.credit(reader.output, producer.output)
+        if not self._readers[producer.output] and self.is_internal(producer.output):
+            self.remove(producer.output)
+
+    def credit(self, tensor: Tensor, source: Tensor) -> None:
+        """Notes that the block of `tensor` has taken over the work of the block of `source`."""
+        self.nodes[tensor] = tuple(dict.fromkeys([*self.nodes.get(source, ()), *self.nodes.get(tensor, ())]))
+
+    def splice(self, replacements: Mapping[Tensor, Sequence[Block]]) -> None:
+        """Puts any blocks in the place of each of these."""
+        self.reset([new for old in self.blocks.values() for new in replacements.get(old.output, [old])])
+
+    def reset(self, blocks: Sequence[Block]) -> None:
+        self.blocks = {}
+        self._readers.clear()
+        for block in blocks:
+            self.put(block)
+
+    def root(self, tensor: Tensor) -> Piece:
+        """The tensor that owns the memory, and where this one lies in it."""
+        corner = (0,) * tensor.ndim
+        while tensor in self.pieces:
+            tensor, shift = self.pieces[tensor]
+            corner = tuple(a + b for a, b in zip(corner, shift, strict=True))
+        return Piece(tensor, corner)
+
+    def _unlink(self, output: Tensor) -> None:
+        for tensor in self.blocks[output].inputs if output in self.blocks else ():
+            del self._readers[tensor][output]
+
+
+def expand(graph: Graph, *, for_size: bool, trace: Sequence[str] = ()) -> Program:
+    """Calls every operator. Each output is a copy at first, as it may also be an input, a weight or another output."""
+    inputs = [*graph.inputs.values(), *(before for before, _ in graph.state.values())]
+    program = Program(inputs, [], set(graph.weights), for_size)
+    tensors: dict[Tensor, Tensor] = {}
+    traced = traced_values(graph, trace)
+
+    def add(formulas: Sequence[Tensor], nodes: tuple[Node, ...]) -> None:
+        for block in collect_blocks(formulas):
+            block.output.source = ()
+            if block.output.size:
+                program.put(block.with_body(_without_empty_reads(block.body)))
+                program.nodes[block.output] = nodes
+
+    for node in graph.nodes:
+        formulas = node.expand([tensors.get(x, x) if isinstance(x, Tensor) else x for x in node.inputs])
+        formulas = [tap(f, traced[x]) if x in traced else f for x, f in zip(node.outputs, formulas, strict=True)]
+        tensors.update(zip(node.outputs, formulas, strict=True))
+        add(formulas, (node,))
+    for value in [*graph.outputs.values(), *(after for _, after in graph.state.values())]:
+        program.outputs.append(te.elementwise(lambda x: x, tensors.get(value, value), name="output"))
+        add(program.outputs[-1:], ())
+    return program
+
+
+def _without_empty_reads(body: Expr) -> Expr:
+    if all(load.tensor.size for load in body.loads):
+        return body
+    return rewrite(body, lambda x: te.const(0, x.dtype) if isinstance(x, Load) and not x.tensor.size else None)
+
+
+def drop_unused(program: Program) -> None:
+    needed, pending = set(), [*program.outputs, *(x for x, block in program.blocks.items() if block.is_traced)]
+    parts = collections.defaultdict(list)
+    for tensor, piece in program.pieces.items():
+        parts[piece.whole].append(tensor)
+    while pending:
+        if (tensor := pending.pop()) not in needed:
+            needed.add(tensor)
+            pending += [*parts[tensor], *(program.blocks[tensor].inputs if tensor in program.blocks else ())]
+    program.reset([block for block in program.blocks.values() if block.output in needed])

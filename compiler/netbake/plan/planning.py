@@ -1,0 +1,136 @@
+"""Makes the plan: an algorithm and a trace for each kernel, the layout of the parameters, and the arena."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from netbake.autoschedule import Algorithm, Goal
+from netbake.autoschedule.records import Records
+from netbake.errors import NetbakeError, blame
+from netbake.passes.kernels import Kernel, Kernels, Slot
+from netbake.passes.recipe import Recipe, hoist_constants, recipe_to_json
+from netbake.plan.memory import Address, plan_memory
+from netbake.plan.params import ParamLayout, Storage
+from netbake.plan.plan import Plan, Variant, Work
+from netbake.plan.scheduling import Problem, Solution, solve
+from netbake.target import Target
+from netbake.target.target import X86_LEVELS
+from netbake.te import Function
+from netbake.te.expr import Op
+from netbake.te.serialize import function_to_json
+from netbake.te.view import View
+
+
+class Scheduled(NamedTuple):
+    """What all the layers with one function share. There is a solution for each target."""
+
+    algorithm: Algorithm
+    solutions: tuple[Solution, ...]
+
+
+def make_plan(
+    model: Kernels, name: str, targets: Sequence[Target], goal: Goal, storage: Storage, records: Records
+) -> Plan:
+    targets = by_preference(targets)
+    params = ParamLayout(storage, targets[0])
+    calls, work, descriptions = [], [], []
+    scheduled = schedule_kernels(model, targets, goal, records)
+    for kernel, (algorithm, solutions) in zip(model.kernels, scheduled, strict=True):
+        function, sources = hoist_constants(algorithm.function, _recipes(kernel))
+        arguments: list[Slot | Address] = []
+        for tensor, source, view in zip(function.tensors, sources, solutions[0].views, strict=True):
+            if isinstance(source, int):
+                slot = kernel.arguments[source]
+                assert isinstance(slot, Slot)
+                arguments.append(slot)
+            else:
+                arguments.append(Address("params", 0, params.offset_of(tensor, source, view)))
+        calls.append((max(solution.scratch_bytes for solution in solutions), arguments))
+        work.append(Work(kernel.layers, algorithm.name, _flops(kernel.function)))
+        descriptions.append({_symbol(name, function.name, s.description): s.description for s in solutions})
+
+    outputs_start = model.input_count + model.state_count
+    return Plan(
+        name,
+        model.buffers[: model.input_count],
+        model.buffers[outputs_start : outputs_start + model.output_count],
+        goal.threads,
+        plan_memory(model, calls),
+        params.finish(),
+        storage,
+        tuple(Variant(target, tuple([*call][n] for call in descriptions)) for n, target in enumerate(targets)),
+        tuple(work),
+        {symbol: text for call in descriptions for symbol, text in call.items()},
+    )
+
+
+def by_preference(targets: Sequence[Target]) -> list[Target]:
+    if len(targets) == 1:
+        return list(targets)
+    levels = {t.cpu: t for t in targets if t.kind == "llvm" and t.cpu in X86_LEVELS and not t.features}
+    if len(levels) < len(targets) or len({t.triple for t in targets}) != 1 or {t.kind for t in targets} != {"llvm"}:
+        raise NetbakeError(
+            "a list of targets must hold distinct x86-64 levels", hint=f"Choose from: {', '.join(X86_LEVELS)}."
+        )
+    return [levels[level] for level in reversed(X86_LEVELS) if level in levels]
+
+
+def schedule_kernels(model: Kernels, targets: Sequence[Target], goal: Goal, records: Records) -> list[Scheduled]:
+    """A shared weight is stored once: the kernel with the most work packs it, and the others read it as it lies."""
+    done: dict[str, Scheduled] = {}
+
+    def schedule(kernel: Kernel, given: Mapping[int, View]) -> Scheduled:
+        key = json.dumps([function_to_json(kernel.function), {n: view.digits for n, view in given.items()}])
+        if key not in done:
+            with blame(layer=kernel.layers[0] if kernel.layers else ""):
+                done[key] = _schedule(kernel, targets, goal, given, records)
+        return done[key]
+
+    packings: dict[str, View] = {}
+    results: dict[Kernel, Scheduled] = {}
+    for kernel in sorted(model.kernels, key=lambda kernel: -_flops(kernel.function)):
+        scheduled = schedule(kernel, {})
+        _, sources = hoist_constants(scheduled.algorithm.function, _recipes(kernel))
+        recipes = {n: json.dumps(recipe_to_json(r)) for n, r in enumerate(sources) if not isinstance(r, int)}
+        given = {n: packings[recipe] for n, recipe in recipes.items() if recipe in packings}
+        if any(view != scheduled.solutions[0].views[n] for n, view in given.items()):
+            scheduled = schedule(kernel, given)
+        packings.update({recipe: scheduled.solutions[0].views[n] for n, recipe in recipes.items()})
+        results[kernel] = scheduled
+    return [results[kernel] for kernel in model.kernels]
+
+
+def _schedule(
+    kernel: Kernel, targets: Sequence[Target], goal: Goal, given: Mapping[int, View], records: Records
+) -> Scheduled:
+    """The first target fixes the algorithm and the packing. The others choose only loops, and share its parameters."""
+    first = solve(Problem(kernel.function, targets[0], goal), records)
+    algorithm = first.algorithm
+    if given:
+        first = solve(first.loops_for(targets[0], {first.function.tensors[n]: v for n, v in given.items()}), records)
+    others = [solve(first.loops_for(target, first.packings), records) for target in targets[1:]]
+    return Scheduled(algorithm, (first, *others))
+
+
+def _recipes(kernel: Kernel) -> list[Recipe | None]:
+    return [None if isinstance(argument, Slot) else argument for argument in kernel.arguments]
+
+
+def _symbol(model: str, label: str, description: str) -> str:
+    return f"{model}_{label}_{hashlib.sha256(description.encode()).hexdigest()[:10]}"
+
+
+def _flops(function: Function) -> int:
+    """Arithmetic operations as the model states them, whatever the algorithm. A multiply-add counts as two."""
+    total = 0
+    for block in function.blocks:
+        results = block.output.size * (block.step.extent if block.step is not None and not block.is_history else 1)
+        inner = set() if block.reduction is None else set(block.reduction.value.walk())
+        steps = 0 if block.reduction is None else math.prod(axis.extent for axis in block.reduction.axes)
+        operations = [n for n in block.body.walk() if isinstance(n, Op) and n.reads_data and n.name != "guard"]
+        total += results * (steps + sum(steps if node in inner else 1 for node in operations))
+    return total

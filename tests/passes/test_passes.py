@@ -1,0 +1,163 @@
+"""What the graph passes make of small models, whose results must stay those of ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+from netbake import te
+from netbake.ops.registry import operator
+from netbake.passes.optimize import optimize
+from netbake.run.model import compile_imported
+from netbake.scopes import isolated
+from support.onnx_graphs import assert_matches_onnxruntime, imported, noise, parse, run_compiled
+
+NORM = {"scale": noise(16), "shift": noise(16, seed=1), "mean": noise(16, seed=2), "var": np.abs(noise(16, seed=3))}
+
+
+def kernels_of(text, inputs, **constants):
+    model = parse(text, **constants)
+    assert_matches_onnxruntime(model, inputs, rtol=1e-4, atol=1e-4)
+    return [kernel.function for kernel in optimize(imported(model).graph).kernels]
+
+
+def test_constants_are_folded():
+    [kernel] = kernels_of(
+        "g (float[4,6] x) => (y) { t = Transpose(w)  e = Exp(t)  y = Add(x, e) }", {"x": noise(4, 6)}, w=noise(6, 4)
+    )
+    assert "exp" not in str(kernel)
+
+
+def test_a_mask_made_from_short_vectors_is_stored():
+    text = """g (float[40,40] x) => (y) {
+        t = Transpose(region)  d = Sub(region, t)  a = Abs(d)  y = Add(x, a) }"""
+    [kernel] = kernels_of(text, {"x": noise(40, 40)}, region=noise(1, 40))
+    assert [constant.shape for constant in kernel.constants] == [(40, 40)]
+
+
+def test_batch_norm_is_folded_and_the_rest_is_fused():
+    text = """g (float[1,4,6,6] x, float[1,16,6,6] skip) => (y) {
+        c = Conv<pads=[1,1,1,1]>(x, w, b)  n = BatchNormalization(c, scale, shift, mean, var)
+        a = Add(n, skip)  s = Sigmoid(a)  y = Mul(a, s) }"""
+    inputs = {"x": noise(1, 4, 6, 6), "skip": noise(1, 16, 6, 6)}
+    [kernel] = kernels_of(text, inputs, w=noise(16, 4, 3, 3), b=noise(16), **NORM)
+    assert sorted(constant.shape for constant in kernel.constants) == [(16,), (16, 4, 3, 3)]
+
+
+def test_a_scale_is_not_folded_past_another_reader():
+    text = "g (float[3,8] x) => (y) { m = MatMul(x, w)  s = Mul(m, scale)  t = Tanh(s)  y = Add(t, m) }"
+    assert len(kernels_of(text, {"x": noise(3, 8)}, w=noise(8, 16), scale=noise(16))) == 1
+
+
+def test_channels_go_last_between_convolutions():
+    text = """g (float[1,3,6,7] x) => (y) {
+        a = Conv(x, first)  p = MaxPool<kernel_shape=[2,2]>(a)  y = Conv(p, second) }"""
+    kernels = kernels_of(text, {"x": noise(1, 3, 6, 7)}, first=noise(16, 3, 1, 1), second=noise(8, 16, 1, 1))
+    assert [kernel.outputs[0].shape for kernel in kernels] == [(1, 6, 7, 16), (1, 5, 6, 16), (1, 8, 5, 6)]
+
+
+def test_channels_stay_last_through_reshapes():
+    text = """g (float[1,3,6,7] x) => (y) {
+        a = Conv(x, first)  d = DepthToSpace<blocksize=2>(a)  r = Relu(d)  y = Conv<pads=[1,1,1,1]>(r, second) }"""
+    kernels = kernels_of(text, {"x": noise(1, 3, 6, 7)}, first=noise(48, 3, 1, 1), second=noise(8, 12, 3, 3) / 10)
+    stored = [block.output.shape for kernel in kernels for block in kernel.blocks]
+    assert (1, 14, 16, 12) in stored and (1, 12, 12, 14) not in stored
+
+
+def test_views_and_concatenation_copy_nothing():
+    text = """g (float[6,8] x) => (y) {
+        a = MatMul(x, first)  r = Reshape(a, shape)  t = Transpose<perm=[1,0,2]>(r)  b = MatMul(t, second)
+        c = Relu(t)  y = Concat<axis=2>(b, c) }"""
+    constants = {"first": noise(8, 32), "second": noise(16, 5), "shape": np.int64([6, 2, 16])}
+    assert [k.name for k in kernels_of(text, {"x": noise(6, 8)}, **constants)] == [
+        "matmul",
+        "reshape_transpose_matmul_concat",
+        "reshape_transpose_relu_concat",
+    ]
+
+
+def test_attention_is_one_kernel():
+    text = """g (float[2,9,8] q, float[2,9,8] k, float[2,9,8] v) => (y) {
+        t = Transpose<perm=[0,2,1]>(k)  s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, v) }"""
+    assert len(kernels_of(text, {name: noise(2, 9, 8, seed=seed) for seed, name in enumerate("qkv")})) == 1
+
+
+def test_attention_scales_its_results_and_not_its_weights():
+    text = "g (float[2,9,7] s, float[2,7,5] v) => (y) { p = Softmax(s)  y = MatMul(p, v) }"
+    [kernel] = kernels_of(text, {"s": noise(2, 9, 7), "v": noise(2, 7, 5)})
+    assert [block.output.shape for block in kernel.blocks].count((2, 9, 7)) == 1
+
+
+@pytest.mark.parametrize("scale", [(9, 1), (1, 7), (9, 7), ()])
+@pytest.mark.parametrize("last", ["y = MatMul(m, v)", "p = MatMul(m, v)  y = Add(p, m)", "y = Gemm<transB=1>(m, m)"])
+def test_any_scale_before_a_product_keeps_its_meaning(scale, last):
+    text = f"g (float[9,7] x, float{list(scale) or ''} s, float[7,7] v) => (y) {{ m = Mul(x, s)  {last} }}"
+    assert kernels_of(text, {"x": noise(9, 7), "s": noise(*scale, seed=1), "v": noise(7, 7)})
+
+
+def test_operands_that_share_a_tensor_are_arguments_of_their_own():
+    text = """g (float[40,96] x) => (y) {
+        q, k, v = Split<axis=1, num_outputs=3>(x)  s = Gemm<transB=1>(q, k)  p = Softmax(s)  y = MatMul(p, v) }"""
+    [kernel] = kernels_of(text, {"x": noise(40, 96)})
+    assert [tensor.shape for tensor in kernel.tensors] == [(40, 32)] * 4
+
+
+def test_a_tensor_times_itself_is_two_arguments():
+    [kernel] = kernels_of("g (float[40,24] x) => (y) { y = Gemm<transB=1>(x, x) }", {"x": noise(40, 24)})
+    assert [tensor.shape for tensor in kernel.tensors] == [(40, 24), (40, 24), (40, 40)]
+
+
+def test_a_constant_border_leaves_the_channels_last():
+    text = """g (float[1,3,6,7] x) => (y) {
+        a = Conv(x, first)  p = Pad(a, pads, fill)  y = Conv<group=16>(p, second) }"""
+    constants = {"pads": np.int64([0, 0, 1, 1, 0, 0, 2, 2]), "fill": np.float32(0.5)}
+    *_, last = kernels_of(
+        text, {"x": noise(1, 3, 6, 7)}, first=noise(16, 3, 1, 1), second=noise(16, 1, 3, 3), **constants
+    )
+    assert last.tensors[0].shape == (1, 9, 10, 16)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_softmax_is_one_kernel(rows):
+    assert len(kernels_of(f"g (float[{rows},10] x) => (y) {{ y = Softmax(x) }}", {"x": noise(rows, 10)})) == 1
+
+
+def test_int8_weights_are_stored_as_int8():
+    text = "g (float[3,64] x) => (y) { w = DequantizeLinear(q, scale)  y = MatMul(x, w) }"
+    [kernel] = kernels_of(text, {"x": noise(3, 64)}, q=noise(64, 32, dtype="int8"), scale=noise(32))
+    assert max(kernel.constants, key=lambda tensor: tensor.size).dtype == "int8"
+
+
+def test_equal_layers_share_code_and_a_shared_weight_is_stored_once():
+    text = "g (float[4,16] x) => (y) { a = MatMul(x, w)  b = MatMul(a, w)  c = MatMul(b, other)  y = MatMul(c, w) }"
+    report = compile_imported(imported(parse(text, w=noise(16, 16), other=noise(16, 16)))).report
+    assert len({symbol for kernel in report["kernels"] for symbol in kernel["symbols"]}) == 1
+    assert report["params_bytes"] == 2 * 16 * 16 * 4
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_kernels_do_not_depend_on_weight_values(seed):
+    def kernels(seed):
+        text = "g (float[2,16] x) => (y) { n = BatchNormalization(x, scale, shift, mean, var)  y = PRelu(n, slope) }"
+        constants = {name: value * (seed + 1) for name, value in NORM.items()}
+        return optimize(imported(parse(text, slope=np.float32([seed]), **constants)).graph).to_json()
+
+    assert kernels(seed) == kernels(0)
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("Tanh", "float32"), ("Softplus", "float32"), ("Neg", "float16")])
+def test_a_long_chain_is_cut_into_formulas_that_lowering_can_walk(op, dtype):
+    layers = " ".join(f"t{n + 1} = {op}(t{n})" for n in range(40))
+    model = parse(f"g ({dtype.removesuffix('32')}[8] t0) => (t40) {{ {layers} }}")
+    assert_matches_onnxruntime(model, {"t0": noise(8, dtype=dtype)}, rtol=1e-4)
+
+
+def test_a_scale_stays_before_a_sum_whose_other_factor_reads_it_too():
+    def entropy(p: te.Tensor) -> te.Tensor:
+        k = te.reduce_axis(p.shape[1])
+        return te.compute(p.shape[:1], lambda i: -te.sum(p[i, k] * te.log(p[i, k]), k), name="entropy")
+
+    x = noise(3, 10)
+    with isolated():
+        operator("my.Entropy")(entropy)
+        [y] = run_compiled(parse("g (float[3,10] x) => (y) { p = Softmax(x)  y = my.Entropy(p) }"), {"x": x})
+    p = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    np.testing.assert_allclose(y, -(p * np.log(p)).sum(1), rtol=1e-5)
