@@ -25,7 +25,7 @@ from benchmarks.timing import median_seconds, peak_flops, processor
 from netbake.autoschedule.records import read_records
 from netbake.driver.pipeline import Options, compile_source
 
-LEAST_SPEED_UP, LEAST_SHARE_OF_PEAK, LEAST_SHARE_OF_DEFAULT = 1.15, 0.85, 0.9
+MIN_SPEED_UP, MIN_SHARE_OF_PEAK, MIN_SHARE_OF_DEFAULT = 1.15, 0.85, 0.9
 NOISE = 0.02  # between two timings of one model
 COPIES = 9
 NAIVE_PLUGIN = Path(__file__).with_name("naive_product.py")
@@ -116,7 +116,7 @@ def awkward_shapes(folder: Path, seconds: float, only: str) -> None:
     heading("Shape", "Default, µs", "Tuned, µs", "Speed-up", f"Of {peak / 1e9:.0f} GFLOP/s", "Meets a goal")
     for name, default, tuned, flops in results:
         gain, share = default / tuned, flops / tuned / peak
-        verdict = "yes" if gain >= LEAST_SPEED_UP or share > LEAST_SHARE_OF_PEAK else "no"
+        verdict = "yes" if gain >= MIN_SPEED_UP or share > MIN_SHARE_OF_PEAK else "no"
         row(name, f"{default * 1e6:.1f}", f"{tuned * 1e6:.1f}", f"{gain:.2f}", f"{share:.0%}", verdict)
 
 
@@ -128,7 +128,7 @@ def from_naive(folder: Path, seconds: float) -> list[str]:
     heading("Schedule", "Best, ms", "GFLOP/s", "Of the default's speed")
     for name, taken in zip(builds, times, strict=True):
         row(name, f"{taken * 1e3:.2f}", f"{flops / taken / 1e9:.0f}", f"{times[2] / taken:.0%}")
-    return ["the search fell short of the default"] if times[2] / times[1] < LEAST_SHARE_OF_DEFAULT else []
+    return ["the search fell short of the default"] if times[2] / times[1] < MIN_SHARE_OF_DEFAULT else []
 
 
 def whole_models(folder: Path, seconds: float, only: str) -> list[str]:

@@ -18,7 +18,7 @@ from benchmarks.timing import median_seconds, processor
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "tutorial.md"
 SCHEDULES = ("naive", "vectorized", "tiled", "packed", "default")
-LEAST_SHARE = 0.8
+MIN_SHARE = 0.8
 
 
 def main() -> int:
@@ -34,7 +34,7 @@ def main() -> int:
     for name, time in seconds.items():
         gigaflops = 2 * page["size"] ** 3 / time / 1e9
         print(f"| `{name}` | {time * 1e3:.1f} | {gigaflops:.1f} | {seconds['default'] / time:.0%} |")
-    return int(seconds["default"] / seconds["packed"] < LEAST_SHARE)
+    return int(seconds["default"] / seconds["packed"] < MIN_SHARE)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def schedule_snake(schedule: netbake.Schedule, goal: netbake.Goal) -> None:
 
 @netbake.register_pass(0)
 def inline_sines(function: ir.LoopFunction) -> ir.LoopFunction:
-    """Spells sines as arithmetic, which vectorises, where the C library would be called for each element."""
+    """Expands sines into arithmetic, which vectorises, where the C library would be called for each element."""
 
     def rule(node: te.Expr) -> te.Expr | None:
         match node:

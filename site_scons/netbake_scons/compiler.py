@@ -31,16 +31,16 @@ class Compiler:
         known = memo.peek(slot)
         if not known or None in known["stamps"] or known["stamps"] != [*map(memo.stamp, known["files"])]:
             found = self.workers.call("identify")
-            known = memo.recall(slot, None, lambda: {**found, "stamps": [*map(memo.stamp, found["files"])]})
+            known = memo.memoize(slot, None, lambda: {**found, "stamps": [*map(memo.stamp, found["files"])]})
         ours = getattr(sys.modules.get("netbake"), "__version__", known["version"])
         if known["version"] != ours:
             raise RuleError(f"NETBAKE_PYTHON has netbake {known['version']}, but these are the rules of {ours}")
         return str(known["fingerprint"])
 
-    def ask(self, method: str, about: str, witness: Json = "", /, **arguments: Json) -> Json:
-        """One answer is kept for each method and `about`. `witness` stands for all else that the answer depends on."""
-        full = None if witness is None else [self.fingerprint, witness, arguments]
-        return memo.recall(f"{method} {about}", full, lambda: self.workers.call(method, **arguments))
+    def ask(self, method: str, about: str, validity_key: Json = "", /, **arguments: Json) -> Json:
+        """One answer is kept for each method and `about`. `validity_key` is all else that it depends on."""
+        full = None if validity_key is None else [self.fingerprint, validity_key, arguments]
+        return memo.memoize(f"{method} {about}", full, lambda: self.workers.call(method, **arguments))
 
 
 _compilers: dict[str, Compiler] = {}

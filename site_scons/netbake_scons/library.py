@@ -16,7 +16,7 @@ from netbake_scons.internals import Node, gate, signature
 from netbake_scons.labels import Rule
 from netbake_scons.memo import Json
 from netbake_scons.origin import Origin, private_folder
-from netbake_scons.steps import Site
+from netbake_scons.steps import JobContext
 from netbake_scons.tuning import Tuning
 
 
@@ -43,12 +43,12 @@ class Library(Rule):
     def __init__(self, origin: Origin, name: str, src: Any, *, manual: bool = False, **attributes: Any) -> None:
         super().__init__(origin, name, manual)
         self.attributes = {"name": name, **{key: plain(value) for key, value in attributes.items()}}
-        self.site = site = Site(origin, origin.directory)
-        described = site.compiler.ask(
+        self.context = context = JobContext(origin, origin.directory)
+        described = context.compiler.ask(
             "describe", self.folder.get_abspath(), attributes=self.attributes, src=one_file("src", src)
         )
-        site.target, self.threads = described["target"], described["threads"]
-        written = {node for job in described["jobs"] for node in site.declare(job)}
+        context.target, self.threads = described["target"], described["threads"]
+        written = {node for job in described["jobs"] for node in context.declare(job)}
 
         files = {key: origin.directory.Entry(path) for key, path in described["files"].items()}
         params = files["params"] if files["params"] in written else None
@@ -61,14 +61,14 @@ class Library(Rule):
         self.publish(self.result)
         origin.clean_with([self.result.archive], origin.downloads())
         if self.attributes.get("tuning") and not manual:
-            Tuning(site, self.label, one_file("src", src), self.attributes, files)
+            Tuning(context, self.label, one_file("src", src), self.attributes, files)
 
     def _kernels(self) -> list[Node]:
         """Declares the kernels' targets, and gives the archive its members."""
         try:
             with blame(self.origin.place):
-                about, folder = self.folder.get_abspath(), self.site.folder.get_abspath()
-                jobs = self.site.compiler.ask(
+                about, folder = self.folder.get_abspath(), self.context.folder.get_abspath()
+                jobs = self.context.compiler.ask(
                     "kernel_jobs", about, signature(self._plan), attributes=self.attributes, folder=folder
                 )
         except RuleError:
@@ -76,8 +76,8 @@ class Library(Rule):
                 raise
             return []  # a dry run has left the plan unmade
         for job in jobs:
-            self.site.declare(job)
-        return self.site.reads(jobs[-1])
+            self.context.declare(job)
+        return self.context.reads(jobs[-1])
 
 
 def one_file(attribute: str, value: Any) -> str:

@@ -14,7 +14,7 @@ from netbake_scons.errors import RuleError
 from netbake_scons.internals import Env, Node, declare_from, strict, verify
 from netbake_scons.library import Library
 from netbake_scons.origin import Origin, private_folder
-from netbake_scons.steps import Site
+from netbake_scons.steps import JobContext
 from netbake_scons.toolchain import Toolchain, search_path
 
 _USED = "_NETBAKE_MODELS"
@@ -25,8 +25,8 @@ class Runtime:
 
     def __init__(self, origin: Origin) -> None:
         self._origin, self._folder = origin, private_folder(origin.variant, "netbake.runtime")
-        site = Site(origin, self._folder)
-        files = site.declare(site.compiler.ask("runtime_job", ""))
+        context = JobContext(origin, self._folder)
+        files = context.declare(context.compiler.ask("runtime_job", ""))
         self._sources, self._headers = ([file for file in files if file.suffix == end] for end in (".c", ".h"))
         self.include = self._folder.Dir("include")
         self.header = self.include.File("netbake.h")

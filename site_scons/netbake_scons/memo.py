@@ -44,16 +44,16 @@ def content_hash(path: str) -> str:
     if (seen := stamp(path)) is None and Path(path).stat().st_size > _HASHED_IN_A_TICK:
         time.sleep(_TICK / _SECOND)  # so that the hash can be remembered
         seen = stamp(path)
-    witness = None if seen is None else [*seen, SCons.Util.get_hash_format()]
-    return str(recall(f"hash {path}", witness, lambda: SCons.Util.hash_file_signature(path, chunksize=1 << 20)))
+    validity_key = None if seen is None else [*seen, SCons.Util.get_hash_format()]
+    return str(memoize(f"hash {path}", validity_key, lambda: SCons.Util.hash_file_signature(path, chunksize=1 << 20)))
 
 
-def recall(slot: str, witness: Json, find: Callable[[], Json]) -> Json:
-    """What `find` gave for this slot, if `witness` is as it was then. A witness of None vouches for nothing."""
+def memoize(slot: str, validity_key: Json, find: Callable[[], Json]) -> Json:
+    """What `find` gave for this slot, if `validity_key` is as it was then. With None, it always runs."""
     store = _store()
     entry = store.entries.get(slot)
-    if entry is None or witness is None or entry[0] != witness:
-        entry = store.entries[slot] = [witness, find()]
+    if entry is None or validity_key is None or entry[0] != validity_key:
+        entry = store.entries[slot] = [validity_key, find()]
         store.is_changed = True
     return entry[1]
 

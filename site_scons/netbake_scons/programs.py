@@ -124,8 +124,8 @@ class Harness(Program):
         if len(models) != 1:
             raise RuleError(f"model must be one ModelLibrary, not {len(models)}")
         [model] = models
-        program = Path(os.path.relpath(self._main.get_abspath(), model.site.folder.get_abspath())).as_posix()
-        model.site.declare(self.job(model, program))
+        program = Path(os.path.relpath(self._main.get_abspath(), model.context.folder.get_abspath())).as_posix()
+        model.context.declare(self.job(model, program))
         if model.result.params is not None:
             self._arguments.append(model.result.params)
             self.output.add_dependency([model.result.params])
@@ -167,7 +167,7 @@ class Test(Harness):
             file = self.origin.find(data)
             data = file.get_abspath() if file is not None and file.is_derived() else str(Path("#", data))
         arguments = {"attributes": model.attributes, "program": program, "data": data, **self._tolerances}
-        return model.site.compiler.ask("test_job", about, **arguments)
+        return model.context.compiler.ask("test_job", about, **arguments)
 
 
 class Benchmark(Harness):
@@ -189,7 +189,7 @@ class Benchmark(Harness):
 
     def job(self, model: Library, program: str) -> Json:
         about = self.folder.get_abspath()
-        return model.site.compiler.ask("benchmark_job", about, attributes=model.attributes, program=program)
+        return model.context.compiler.ask("benchmark_job", about, attributes=model.attributes, program=program)
 
 
 def _show(target: Sequence[Node], source: Sequence[Node], env: Env) -> str:

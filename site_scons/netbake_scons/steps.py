@@ -26,7 +26,7 @@ from netbake_scons.toolchain import Toolchain, search_path
 _LONGEST_SHOWN = 200
 
 
-class Site:
+class JobContext:
     """Where a rule's jobs run. Their paths are relative to `folder`, and the user's to the rule's own directory."""
 
     def __init__(self, origin: Origin, folder: Node) -> None:
@@ -63,7 +63,7 @@ class Site:
         return [self.folder.File(path) for path in SCons.Util.flatten([*job["reads"].values()])]
 
     def _fetch(self, job: Json) -> Node:
-        [file] = Site(self.origin, self.origin.downloads()).declare(job, is_pinned=True)
+        [file] = JobContext(self.origin, self.origin.downloads()).declare(job, is_pinned=True)
         return file
 
 
@@ -74,13 +74,13 @@ def is_generated(node: Node) -> bool:
 class Step(SCons.Action.FunctionAction):  # type: ignore[misc]
     """SCons would sign a function's byte code, which misses what it calls and differs between Pythons."""
 
-    def __init__(self, site: Site, is_pinned: bool) -> None:
-        self.site, self._is_pinned = site, is_pinned
+    def __init__(self, context: JobContext, is_pinned: bool) -> None:
+        self.context, self._is_pinned = context, is_pinned
         self.execfunction = self._run
         SCons.Action._ActionAction.__init__(self, strfunction=self._announce)
 
     def take(self, job: Json) -> None:
-        self.job, self.sources = job, Sources(self.site.origin, job)
+        self.job, self.sources = job, Sources(self.context.origin, job)
 
     def get_presig(self, *arguments: Any, **keywords: Any) -> str:
         return str(self)
@@ -89,18 +89,18 @@ class Step(SCons.Action.FunctionAction):  # type: ignore[misc]
         """The signature, which --debug=explain shows."""
         if self._is_pinned:
             return str(self.job["step"])
-        with blame(self.site.origin.place):
-            settings = {**self._settings(), "compiler": self.site.compiler.fingerprint}
+        with blame(self.context.origin.place):
+            settings = {**self._settings(), "compiler": self.context.compiler.fingerprint}
             if settings.get("cc"):
-                settings["cc_version"] = self.site.toolchain.describe()["identity"]
+                settings["cc_version"] = self.context.toolchain.describe()["identity"]
         return f"{self.job['step']}({', '.join(f'{key}={_brief(value)}' for key, value in settings.items())})"
 
     def _settings(self) -> dict[str, Json]:
         settings = {**self.job["settings"], **self.sources.names}
         if "target" in settings:
-            settings["target"] = self.site.targets
+            settings["target"] = self.context.targets
         if "cc" in settings:  # only the `c` back end runs it, so no other target is built again for a flag
-            settings["cc"] = self.site.toolchain.cc if self.site.targets[0].split()[0] == "c" else []
+            settings["cc"] = self.context.toolchain.cc if self.context.targets[0].split()[0] == "c" else []
         return settings
 
     def _announce(self, target: Sequence[Node], source: Sequence[Node], env: Env) -> str:
@@ -108,10 +108,10 @@ class Step(SCons.Action.FunctionAction):  # type: ignore[misc]
 
     def _run(self, target: Sequence[Node], source: Sequence[Node], env: Env) -> None:
         try:
-            with blame(self.site.origin.place):
-                job, folder = {**self.job, "settings": self._settings()}, self.site.folder.get_abspath()
+            with blame(self.context.origin.place):
+                job, folder = {**self.job, "settings": self._settings()}, self.context.folder.get_abspath()
                 located, path = self.sources.located(), search_path(env)
-                self.site.compiler.workers.call("run", job=job, folder=folder, located=located, path=path)
+                self.context.compiler.workers.call("run", job=job, folder=folder, located=located, path=path)
                 self._check_unchanged(target)
         except RuleError as error:
             _partial_files.cache_clear()  # a worker that died has left one more

@@ -34,7 +34,7 @@ class Toolchain:
         self._compiler = compiler_of(env)
         files = [word[1:] if word[:1] == "@" else _find(word, self.path) for word in self.cc if word[:1] != "-"]
         stamps = [memo.stamp(file) for file in files if file]
-        self._witness = None if None in stamps else [stamps, _processor()]
+        self._validity_key = None if None in stamps else [stamps, _processor()]
 
     def resolve(self, target: list[str] | None) -> list[str]:
         """The targets, with nothing left to this machine: a cache must not give it code that it cannot run."""
@@ -45,7 +45,7 @@ class Toolchain:
 
     def _ask(self, method: str, **arguments: Json) -> Json:
         about = f"{arguments} {self.cc} {self.path}"
-        return self._compiler.ask(method, about, self._witness, cc=self.cc, path=self.path, **arguments)
+        return self._compiler.ask(method, about, self._validity_key, cc=self.cc, path=self.path, **arguments)
 
 
 @functools.cache

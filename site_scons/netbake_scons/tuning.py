@@ -12,7 +12,7 @@ import SCons.Action
 from netbake_scons.errors import RuleError
 from netbake_scons.internals import Env, Node
 from netbake_scons.memo import Json
-from netbake_scons.steps import Site
+from netbake_scons.steps import JobContext
 from netbake_scons.toolchain import search_path, words
 
 ALIAS = "netbake-tune"
@@ -23,22 +23,26 @@ _turn = threading.Lock()  # two tuners would disturb each other's timing
 class Tuning:
     """The file is no target: it is a source, which `scons -c` must leave alone."""
 
-    def __init__(self, site: Site, label: str, src: str, attributes: Mapping[str, Json], files: Mapping[str, Node]):
-        self._site, self._label, self._src, self._attributes = site, label, src, attributes
-        env, action = site.env, SCons.Action.Action(self._run, strfunction=lambda *_, **__: f"netbake tune {label}")
+    def __init__(
+        self, context: JobContext, label: str, src: str, attributes: Mapping[str, Json], files: Mapping[str, Node]
+    ):
+        self._context, self._label, self._src, self._attributes = context, label, src, attributes
+        env, action = context.env, SCons.Action.Action(self._run, strfunction=lambda *_, **__: f"netbake tune {label}")
         # It starts from the imported model, so sources that are generated or downloaded need no finding again.
-        alias = env.Alias(f"{ALIAS} {site.folder}/{attributes['name']}", [files["kernels"], files["weights"]], action)
+        alias = env.Alias(
+            f"{ALIAS} {context.folder}/{attributes['name']}", [files["kernels"], files["weights"]], action
+        )
         env.AlwaysBuild(alias)
         env.Alias(ALIAS, alias)
 
     def _arguments(self) -> list[str]:
-        site, origin, attributes = self._site, self._site.origin, self._attributes
+        context, origin, attributes = self._context, self._context.origin, self._attributes
         plugins = [origin.find(origin.name_of(plugin)) for plugin in attributes.get("plugins", ())]
         plain = ("name", "threads", "optimize", "max_arena_bytes", "max_param_bytes")
         return [
             f"--output={origin.name_of(attributes['tuning'])}",
-            f"--imported={site.folder.get_abspath()}",
-            *(f"--target={target}" for target in site.targets),
+            f"--imported={context.folder.get_abspath()}",
+            *(f"--target={target}" for target in context.targets),
             *(f"--plugins={plugin.rfile().get_abspath()}" for plugin in plugins if plugin is not None),
             *(f"--{key.replace('_', '-')}={attributes[key]}" for key in plain if attributes.get(key) is not None),
             *words(origin.env, "tune $NETBAKE_TUNEFLAGS")[1:],
@@ -48,9 +52,12 @@ class Tuning:
         ]
 
     def _run(self, target: Sequence[Node], source: Sequence[Node], env: Env) -> None:
-        site = self._site
-        toolchain = {"CC": shlex.join(site.toolchain.cc), "LDFLAGS": shlex.join(words(site.env, "ld $LINKFLAGS")[1:])}
-        variables = {**toolchain, "CFLAGS": "", "PATH": search_path(site.env)}
+        context = self._context
+        toolchain = {
+            "CC": shlex.join(context.toolchain.cc),
+            "LDFLAGS": shlex.join(words(context.env, "ld $LINKFLAGS")[1:]),
+        }
+        variables = {**toolchain, "CFLAGS": "", "PATH": search_path(context.env)}
         with _turn:
-            if site.compiler.workers.run_command(["tune", *self._arguments()], variables):
+            if context.compiler.workers.run_command(["tune", *self._arguments()], variables):
                 raise RuleError(f"tuning {self._label} stopped, for the reason above")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import netbake
-from netbake.autoschedule.records import read_records, spell_records
+from netbake.autoschedule.records import format_records, read_records
 from netbake.plan.scheduling import solve
 from netbake.tuning.space import Space
 from support import needs
@@ -34,7 +34,7 @@ def record_for(problem, tile):
 def tuned(project):
     spec = add_model(project)
     records = [record_for(problem, tile=3) for problem in problems_of(spec)]
-    return spec, project.write("net.tuning", spell_records(records)), records
+    return spec, project.write("net.tuning", format_records(records)), records
 
 
 def test_a_build_replays_the_records_and_leaves_the_file_alone(tuned):
@@ -49,7 +49,7 @@ def test_a_build_replays_the_records_and_leaves_the_file_alone(tuned):
 def test_a_version_1_file_is_still_read_and_written(project):
     """If this fails, users' files have stopped working. Do not change the file."""
     records = read_records(VERSION_1, "pinned")
-    assert spell_records(records.values()) == VERSION_1.read_text()
+    assert format_records(records.values()) == VERSION_1.read_text()
     built = kernels(add_model(project), target="aarch64", tuning=VERSION_1)
     assert sorted(kernel["trace"] for kernel in built) == sorted(record.trace for record in records.values())
 
@@ -126,18 +126,18 @@ def test_no_damage_to_a_trace_fails_a_build(project):
 
 def test_the_text_is_sorted_and_changes_to_neighbours_merge(project, tuned):
     _, file, records = tuned
-    assert spell_records(reversed(records)) == file.read_text()
+    assert format_records(reversed(records)) == file.read_text()
     faster = [dataclasses.replace(record, speed_up=2) for record in records]
-    ours = project.write("ours", spell_records([faster[0], records[1]]))
-    theirs = project.write("theirs", spell_records([records[0], faster[1]]))
+    ours = project.write("ours", format_records([faster[0], records[1]]))
+    theirs = project.write("theirs", format_records([records[0], faster[1]]))
     subprocess.run([needs.program("git"), "merge-file", ours, file, theirs], check=True)
-    assert ours.read_text() == spell_records(faster)
+    assert ours.read_text() == format_records(faster)
 
 
 def test_joined_files_give_the_better_of_two_records(project, tuned):
     _, file, records = tuned
     better = dataclasses.replace(records[0], speed_up=2, decisions={})
-    for parts in ([spell_records([better]), file.read_text()], [file.read_text(), spell_records([better])]):
+    for parts in ([format_records([better]), file.read_text()], [file.read_text(), format_records([better])]):
         assert read_records(project.write("both", "".join(parts)), "both") == {r.key: r for r in (better, records[1])}
 
 
@@ -145,7 +145,7 @@ def test_joined_files_give_the_better_of_two_records(project, tuned):
 def test_other_levels_work_with_the_packing_of_the_first_level_s_record(project):
     spec, levels = add_model(project), ["x86-64-v4", "x86-64"]
     records = [record_for(problem, tile=-5) for problem in problems_of(spec, levels[0])]
-    file = project.write("net.tuning", spell_records(records))
+    file = project.write("net.tuning", format_records(records))
     tuned, plain = kernels(spec, target=levels, tuning=file), kernels(spec, target=levels)
     assert [kernel["trace"] for kernel in tuned[:2]] == [record.trace for record in records]
     assert tuned[2]["function"]["views"] != plain[2]["function"]["views"]
@@ -166,7 +166,7 @@ def test_a_weight_that_tuned_kernels_share_is_stored_once(project):
     text = SPEC.replace("64", "48").rpartition("  - ")[0] + layers
     spec = project.write("net.yaml", text)
     records = [record_for(problem, tile) for problem, tile in zip(problems_of(spec), (-5, 1), strict=True)]
-    model = netbake.compile(spec, tuning=project.write("net.tuning", spell_records(records)))
+    model = netbake.compile(spec, tuning=project.write("net.tuning", format_records(records)))
     x, weight = noise(24, 48), weights["a.weight"]
     assert_close(model.run({"x": x})["y"], (x @ weight.T).clip(0) @ weight.T)
     assert len(model.report["params"]) == 1

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from netbake import Target
-from netbake.codegen.backend import Blob, Piece
+from netbake.codegen.backend import Blob, Segment
 from netbake.codegen.llvm.objects import blank_object, write_data_object
 
 TARGETS = ["x86-64", "aarch64", "armhf", "riscv64", "s390x", "cortex-m4", "llvm -mtriple=x86_64-pc-windows-msvc"]
@@ -14,7 +14,7 @@ TARGETS = ["x86-64", "aarch64", "armhf", "riscv64", "s390x", "cortex-m4", "llvm 
 @pytest.mark.parametrize(("size", "section"), [(8191, None), (8192, ".weights"), (100_003, None)])
 def test_same_bytes(tmp_path, target, size, section):
     values = np.random.default_rng(0).integers(256, size=size, dtype="uint8")
-    blob = Blob("params", (Piece(0, "uint8", size),), 64, section)
+    blob = Blob("params", (Segment(0, "uint8", size),), 64, section)
     write_data_object(tmp_path / "params.o", blob, [values], Target(target), ())
     whole = blank_object(blob, size, Target(target))
     start = whole.index(b"\x01netbake params")

@@ -5,7 +5,7 @@ import math
 
 from netbake import NetbakeError
 
-MOST_COPIES = 64  # of a statement, by unrolling and by lanes: more would only take longer to compile
+MAX_COPIES = 64  # of a statement, by unrolling and by lanes: more would only take longer to compile
 
 
 def schedule_at_random(schedule, rng):
@@ -86,13 +86,13 @@ def _parallel(schedule, block, rng):
 
 def _vectorize(schedule, block, rng):
     loop = schedule.get_loops(block)[-1]
-    if _copies(schedule) * schedule.extent(loop) <= MOST_COPIES or rng.random() < 0.5:
+    if _copies(schedule) * schedule.extent(loop) <= MAX_COPIES or rng.random() < 0.5:
         schedule.vectorize(loop)
 
 
 def _unroll(schedule, block, rng):
     loop = rng.choice(schedule.get_loops(block)[-rng.choice([3, 9]) :])
-    if _copies(schedule) * schedule.extent(loop) <= MOST_COPIES:
+    if _copies(schedule) * schedule.extent(loop) <= MAX_COPIES:
         schedule.unroll(loop)
 
 

@@ -67,7 +67,7 @@ def test_it_starts_from_the_default_tries_no_loops_twice_and_ends_at_the_best_th
     searching = run([only := task(9)], bench)
     assert size_of(bench.duels[0][0]) == 1
     assert sorted(size_of(challenger) for _, challenger in bench.duels) == [2, 3, 4, 5, 6, 7, 8]
-    assert searching.is_finished and only.champion.departures["size"] == 6
+    assert searching.is_finished and only.champion.overrides["size"] == 6
     assert searching.failures == {"its results differ from the evaluator's": 1}
 
 

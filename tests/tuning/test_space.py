@@ -9,7 +9,7 @@ import netbake
 from netbake import te
 from netbake.autoschedule import Goal
 from netbake.plan.scheduling import Problem, solve
-from netbake.schedule.override import GuidedSchedule
+from netbake.schedule.override import OverrideSchedule
 from netbake.target.probe import environment_cc
 from netbake.tuning import trials
 from netbake.tuning.space import Space
@@ -56,7 +56,7 @@ def test_a_random_walk_meets_every_kind_of_choice_and_stays_right(project, works
         for step in range(1, 1 + 12 // len(space.algorithms)):
             candidate = space.candidate(algorithm, space.mutation(candidate, 2))
             met |= {choice.partition(".")[2] for choice in candidate.names.values()}
-            assert space.candidate(algorithm, candidate.departures).identity == candidate.identity
+            assert space.candidate(algorithm, candidate.overrides).identity == candidate.identity
             if step % 4 == 0:
                 assert trials.is_right(workshop, Entrant.of(candidate.solution), Question.of(candidate.solution))
     assert met >= CHOICES[name]
@@ -66,7 +66,7 @@ def test_the_space_starts_at_the_default_and_offers_winograd_s_tiles(project):
     space = space_of(project, "convolution", Goal())
     default = solve(space.problem, {})
     start = space.candidate(space.algorithms[0], {})
-    assert (start.identity, start.departures) == ((default.algorithm.name, default.trace), {})
+    assert (start.identity, start.overrides) == ((default.algorithm.name, default.trace), {})
     assert {algorithm.name for algorithm in space.algorithms} == {"direct", "winograd2", "winograd4"}
     assert [algorithm.name for algorithm in space_of(project, "convolution", Goal(is_size=True)).algorithms] == [
         "direct"
@@ -96,9 +96,9 @@ def tiled(schedule, goal):
 
 def test_decisions_go_by_name_and_those_that_no_longer_fit_fall_back_to_the_rule_s():
     decisions = {"is tiled": True, "sample_perfect_tile": [8, 8], "sample_perfect_tile 2": [3, 3], "unknown": 1}
-    tiled(schedule := GuidedSchedule(doubling(), decisions), Goal())
+    tiled(schedule := OverrideSchedule(doubling(), decisions), Goal())
     assert [*schedule.trace.decisions.values()] == [True, [8, 8], [8, 1]]
-    assert schedule.departures == {"is tiled": True, "sample_perfect_tile": [8, 8]}
+    assert schedule.overrides == {"is tiled": True, "sample_perfect_tile": [8, 8]}
 
 
 def test_a_target_can_have_its_own_space_with_any_sampling_instruction():
@@ -108,7 +108,7 @@ def test_a_target_can_have_its_own_space_with_any_sampling_instruction():
         [_, algorithm] = space.algorithms
     parent = space.candidate(algorithm, {"is tiled": True})
     children = [space.candidate(algorithm, space.mutation(parent, 1), seed=seed) for seed in range(60)]
-    assert {tuple(child.departures.get("sample_perfect_tile", [32, 2])) for child in children} == {
+    assert {tuple(child.overrides.get("sample_perfect_tile", [32, 2])) for child in children} == {
         (64 // n, n) for n in (1, 2, 4, 8, 16)
     }
 

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 import netbake
-from netbake.autoschedule.records import read_records, spell_records
+from netbake.autoschedule.records import format_records, read_records
 from netbake.cli import main
 from support import needs
 from support.builds import wait_until
@@ -66,10 +66,10 @@ def test_ctrl_c_keeps_what_was_found_and_a_second_run_goes_on_from_it(project, c
     # Other targets' records stay, and damaged lines go.
     ours = [*read_records(file, "").values()]
     foreign = dataclasses.replace(ours[0], key=ours[0].key._replace(target="c"))
-    file.write_text(spell_records([*ours, foreign]) + "<<<<<<< HEAD\n")
+    file.write_text(format_records([*ours, foreign]) + "<<<<<<< HEAD\n")
     assert tune("--target=native", "--seconds=0") == 0
     assert "this record is damaged" in capsys.readouterr().err
-    assert file.read_text() == spell_records([*ours, foreign])
+    assert file.read_text() == format_records([*ours, foreign])
     assert_right(netbake.compile(spec, plugins=["plugin.py"], tuning=file))
 
 

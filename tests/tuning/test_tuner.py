@@ -8,7 +8,7 @@ import pytest
 import netbake
 from netbake.autoschedule.records import read_records
 from netbake.driver.pipeline import Options
-from netbake.tuning.tuner import Means, open_tuner
+from netbake.tuning.tuner import MeasureOptions, open_tuner
 from netbake.tuning.whole import WholeModel
 from support.tuning import add_model, assert_right
 
@@ -24,7 +24,7 @@ def tuned(project, monkeypatch, times, target="native"):
 
     tasks, file = [], project.folder / "net.tuning"
     monkeypatch.setattr(WholeModel, "race", race)
-    with open_tuner("net.yaml", Options(name="net", target=target), file, Means(), seed=0) as tuner:
+    with open_tuner("net.yaml", Options(name="net", target=target), file, MeasureOptions(), seed=0) as tuner:
         tasks += tuner.search.tasks
         for task in tasks:
             task.champion = task.propose()

@@ -15,21 +15,21 @@ from netbake.target.cores import CACHE_LINE, core
 from netbake.te.expr import Var
 
 # Steps of a reduction that one loop body may hold: enough to hide the loop, few enough to compile at once.
-MOST_UNROLLED_STEPS = 96
+MAX_UNROLLED_STEPS = 96
 # Handing out a loop and waiting for it takes about a microsecond, which is this many operations on elements.
-LEAST_PARALLEL_WORK = 200_000
+MIN_PARALLEL_WORK = 200_000
 TASKS_PER_THREAD = 4
 
 
 def arrange_block(nest: Nest, goal: Goal) -> None:
     """Arranges the block's free loops, and those of any block that it adds to copy an operand."""
-    nest.untangle()
+    nest.canonicalize_loops()
     tile, threads = choose_tile(nest, 8 if goal.is_size else None), threads_for(nest, goal)
-    copied = operands_to_copy(nest, tile.along, goal)
+    copied = operands_to_copy(nest, tile.vector_loop, goal)
     if nest.reduction_loops:
         _arrange_reduction(nest, tile, threads, goal)
     else:
-        _arrange_map(nest, tile.along, threads)
+        _arrange_map(nest, tile.vector_loop, threads)
     _pack_constants(nest)
     _prefetch_weights(nest)
     for name in copied:
@@ -46,10 +46,12 @@ def work_of(nest: Nest) -> int:
 
 
 def threads_for(nest: Nest, goal: Goal) -> int:
-    is_taken = runs_in_parallel(nest.stage) or nest.stage.site is not None or nest.state.guests(nest.stage)
+    is_taken = (
+        runs_in_parallel(nest.stage) or nest.stage.attach_point is not None or nest.state.attached_stages(nest.stage)
+    )
     if is_taken:
         return 1
-    return nest.choose("threads", 1 if work_of(nest) < LEAST_PARALLEL_WORK else goal.threads, [1, goal.threads])
+    return nest.choose("threads", 1 if work_of(nest) < MIN_PARALLEL_WORK else goal.threads, [1, goal.threads])
 
 
 def by_stride(access: Access, loops: Sequence[Var]) -> list[Var]:
@@ -62,13 +64,13 @@ def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
     if vector is not None:
         lanes = lanes_of(nest)
         vectors, lane = nest.split_by_choice(vector, "lanes", lanes, [2 * lanes, 4 * lanes, max(lanes // 2, 1)])
-        outer, inner = _finish_lines(nest, [var for var in [*outer, vectors] if var.extent > 1], lane), [lane]
+        outer, inner = _tile_for_cache_lines(nest, [var for var in [*outer, vectors] if var.extent > 1], lane), [lane]
     _finish(nest, outer, inner, threads)
     if inner:
         nest.vectorize(inner[0])
 
 
-def _finish_lines(nest: Nest, loops: list[Var], lane: Var) -> list[Var]:
+def _tile_for_cache_lines(nest: Nest, loops: list[Var], lane: Var) -> list[Var]:
     """A gather takes one element from each cache line. The next turns should take the rest, before the lines go."""
     gathered = [access for access in nest.sources if not access.can_pack and access.stride(lane) not in (0, 1)]
     along = next((var for var in loops if any(access.stride(var) == 1 for access in gathered)), None)
@@ -80,10 +82,10 @@ def _finish_lines(nest: Nest, loops: list[Var], lane: Var) -> list[Var]:
 
 def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None:
     unrolled, lanes = [], []
-    if tile.across is not None:
-        unrolled.append(nest.split(tile.across, tile.rows)[1])
-    if tile.along is not None:
-        lanes.append(nest.split(tile.along, tile.vectors * lanes_of(nest))[1])
+    if tile.unroll_loop is not None:
+        unrolled.append(nest.split(tile.unroll_loop, tile.rows)[1])
+    if tile.vector_loop is not None:
+        lanes.append(nest.split(tile.vector_loop, tile.vectors * lanes_of(nest))[1])
         if lanes[0] not in nest.stage.reducing:
             vectors, lanes[0] = nest.split(lanes[0], lanes_of(nest))
             unrolled.append(vectors)
@@ -93,7 +95,7 @@ def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None
     steps = by_stride(streamed, [var for var in nest.reduction_loops if var not in lanes])
     outer = _order_outer(nest, [var for var in nest.output_loops if var not in unrolled + lanes], lanes, threads)
     if steps and outer:
-        outer, steps = _cut_reduction(nest, outer, steps)
+        outer, steps = _block_reduction(nest, outer, steps)
     steps, repeated = (steps, []) if goal.is_size else _unroll_steps(nest, steps, tile, unrolled + lanes)
     is_wide = tile.vectors > 1 and lanes[0] not in nest.stage.reducing and core().vector_bytes == CACHE_LINE
     if is_wide and nest.choose("narrow panels", True, [False]):
@@ -106,7 +108,7 @@ def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None
         nest.vectorize(lane)
 
 
-def _cut_reduction(nest: Nest, outer: list[Var], steps: list[Var]) -> tuple[list[Var], list[Var]]:
+def _block_reduction(nest: Nest, outer: list[Var], steps: list[Var]) -> tuple[list[Var], list[Var]]:
     """A long reduction may run in parts, each on many tiles. Its operands then stay in cache, but its totals do not."""
     longest = max(steps, key=lambda var: var.extent)
     sizes = [even_size(longest.extent, most) for most in (128, 256, 64, 512)]
@@ -121,19 +123,19 @@ def _unroll_steps(nest: Nest, steps: list[Var], tile: Tile, tile_loops: list[Var
     # A long formula counts as several steps: it hides its loop by itself, and its copies are slow to compile.
     body = tile.rows * tile.vectors * (1 + operation_count(nest.term) // 8)
     copies = [body * math.prod(var.extent for var in steps[n:]) for n in range(len(steps) + 1)]
-    fitting = [n for n, count in enumerate(copies[:-1]) if count <= MOST_UNROLLED_STEPS]
+    fitting = [n for n, count in enumerate(copies[:-1]) if count <= MAX_UNROLLED_STEPS]
     # Unrolling a tap across a border triples the code. In depthwise layers, which are many, that gains just 4%.
     is_depthwise = all(not access.address.variables.isdisjoint(tile_loops[-1:]) for access in nest.operands)
-    borders = [at.variables for at in nest.positions if is_depthwise and at.variables.isdisjoint(tile_loops)]
+    borders = [at.variables for at in nest.non_address_indices if is_depthwise and at.variables.isdisjoint(tile_loops)]
     # The taps of a window meet the same pixels again, and compilers keep those in registers, even if totals must go.
     is_full = tile.rows * (tile.vectors + 1) + tile.vectors >= core().registers
     scalars = [access for access in nest.operands if is_full and access.address.variables.isdisjoint(tile_loops[-1:])]
     windows = [at.variables for access in scalars for at in access.indices if not at.variables.isdisjoint(tile_loops)]
     plain = [var for var in steps if var.extent <= 7 and not any(var in rolled for rolled in borders + windows)]
     first = min((n for n in fitting if all(var in plain for var in steps[n:])), default=len(steps))
-    others = [len(steps) - n for n, count in enumerate(copies) if count <= 4 * MOST_UNROLLED_STEPS]
+    others = [len(steps) - n for n, count in enumerate(copies) if count <= 4 * MAX_UNROLLED_STEPS]
     first = len(steps) - nest.choose("unrolled loops", len(steps) - first, others)
-    room = min(2 * MOST_UNROLLED_STEPS // copies[first], steps[first - 1].extent // 2) if first else 1
+    room = min(2 * MAX_UNROLLED_STEPS // copies[first], steps[first - 1].extent // 2) if first else 1
     if (count := nest.choose("unrolled steps", 1, [n for n in (2, 4, 8) if n <= room])) > 1:
         steps = [*steps[: first - 1], *nest.split(steps[first - 1], count), *steps[first:]]
     return steps, steps[first:]

@@ -18,9 +18,9 @@ COPY_CYCLES = 2
 PACKING_REUSE = 6
 
 
-def operands_to_copy(nest: Nest, along: Var | None, goal: Goal) -> list[str]:
+def operands_to_copy(nest: Nest, vector_loop: Var | None, goal: Goal) -> list[str]:
     reused = [access for access in nest.operands if _is_reused(nest, access)]
-    worth = {access.tensor.name for access in reused if is_worth_packing(nest, access, along)}
+    worth = {access.tensor.name for access in reused if is_worth_packing(nest, access, vector_loop)}
     worth |= {access.tensor.name for access in reused if _is_scattered(nest, access) and not goal.is_size}
     names = dict.fromkeys(access.tensor.name for access in reused)
     return [name for name in names if nest.choose(f"pack {name}", name in worth, [True, False])]
@@ -29,24 +29,28 @@ def operands_to_copy(nest: Nest, along: Var | None, goal: Goal) -> list[str]:
 def place_copy(nest: Nest, copy: BlockHandle, moving: frozenset[Var]) -> None:
     """Inside as many of the chain's loops as it can be without copying anything twice."""
     source = nest.state.producer(nest.schedule.stage(copy).block.inputs[0])
-    if source is not None and source.site is not None:
-        sites = [source.site]  # it exists nowhere else
+    if source is not None and source.attach_point is not None:
+        attach_points = [source.attach_point]  # it exists nowhere else
     else:
-        sites = list(itertools.takewhile(lambda loop: loop.var in moving, nest.around))
-    if sites and nest.stage.block.step is None:
-        nest.schedule.compute_at(copy, Nest(nest.schedule, sites[-1].stage.name).handles[sites[-1].var])
+        attach_points = list(itertools.takewhile(lambda loop: loop.var in moving, nest.around))
+    if attach_points and nest.stage.block.step is None:
+        nest.schedule.compute_at(copy, Nest(nest.schedule, attach_points[-1].stage.name).handles[attach_points[-1].var])
 
 
-def is_worth_packing(nest: Nest, access: Access, along: Var | None) -> bool:
+def is_worth_packing(nest: Nest, access: Access, vector_loop: Var | None) -> bool:
     """Whether to give an operand the layout of the loops: for free, or to spare each use a gather."""
     if access.can_pack:
         return True
-    if along is None or access.stride(along) in (0, 1, None) or access.tensor in nest.state.function.constants:
+    if (
+        vector_loop is None
+        or access.stride(vector_loop) in (0, 1, None)
+        or access.tensor in nest.state.function.constants
+    ):
         return False
     source = nest.state.producer(access.tensor)
     if source is not None and (source.block.reduction is not None or source.block.step is not None):
         return False  # it would only have to scatter its own vectors
-    is_one_axis = sum(along in at.variables for at in access.indices) == 1
+    is_one_axis = sum(vector_loop in at.variables for at in access.indices) == 1
     return is_one_axis and _is_reused(nest, access)
 
 

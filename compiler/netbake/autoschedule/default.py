@@ -6,10 +6,10 @@ import math
 
 from netbake.autoschedule import winograd
 from netbake.autoschedule.algorithm import Algorithm, Goal
-from netbake.autoschedule.block import LEAST_PARALLEL_WORK, arrange_block, by_stride, work_of
+from netbake.autoschedule.block import MIN_PARALLEL_WORK, arrange_block, by_stride, work_of
 from netbake.autoschedule.choices import choose, even_size
 from netbake.autoschedule.nest import Nest
-from netbake.autoschedule.rows import is_shared
+from netbake.autoschedule.rows import is_common_outer_loop
 from netbake.autoschedule.tile import best_tile
 from netbake.autoschedule.traced import traced_schedule
 from netbake.schedule.schedule import Schedule
@@ -20,7 +20,7 @@ from netbake.te.expr import Var
 from netbake.te.tensor import Block
 
 # Each tap that overhangs a border becomes a copy of the tile, so wide windows read from a padded copy instead.
-MOST_INLINED_PADDING = 6
+MAX_INLINED_PADDING = 6
 # Enough to pay for reading the other operand, and a whole number of most register tiles.
 ROWS_OF_A_PRODUCT = 24
 
@@ -53,7 +53,7 @@ def default_schedule(schedule: Schedule, goal: Goal) -> None:
     last = Nest(schedule, last_name)
     is_chain = bool(names) and len(schedule.function.outputs) == 1 and last.stage.block.step is None
     if is_chain:
-        _share_rows(last, names, goal)
+        _tile_and_fuse(last, names, goal)
     arrange_block(last, goal)
     for name in reversed(names):
         arrange_block(Nest(schedule, name), goal)
@@ -71,24 +71,24 @@ def _is_better_inline(function: Function, block: Block) -> bool:
     assert source is not None
     if source.tensor.ndim == block.output.ndim:
         growth = (padded - plain for padded, plain in zip(block.output.shape, source.tensor.shape, strict=True))
-        if max(growth) > MOST_INLINED_PADDING:
+        if max(growth) > MAX_INLINED_PADDING:
             return False
     trial = Schedule(function)
     nest = Nest(trial, readers[0].output.name)
-    nest.untangle()
-    if (vector := best_tile(nest).along) is None:
+    nest.canonicalize_loops()
+    if (vector := best_tile(nest).vector_loop) is None:
         return True
     trial.compute_inline(trial.get_block(block.output.name))
     is_gathered = any(a.tensor is source.tensor and a.stride(vector) not in (0, 1) for a in nest.operands)
-    return not is_gathered and not any(vector in at.variables for at in nest.positions)
+    return not is_gathered and not any(vector in at.variables for at in nest.non_address_indices)
 
 
-def _share_rows(last: Nest, names: list[str], goal: Goal) -> None:
+def _tile_and_fuse(last: Nest, names: list[str], goal: Goal) -> None:
     """Runs the whole chain on a few rows at a time, so that what one block writes is still in cache for the next."""
     schedule, stages = last.schedule, last.state.stages
     held = sum(stage.block.output.nbytes for stage in stages[:-1])
     work = sum(work_of(Nest(schedule, stage.name)) for stage in stages)
-    threads = goal.threads if work >= LEAST_PARALLEL_WORK else 1
+    threads = goal.threads if work >= MIN_PARALLEL_WORK else 1
     has_products = any(stage.block.product is not None for stage in stages)
     budget = core().level1_bytes if has_products else core().level1_bytes // 4
     others = [int(budget * scale) for scale in (0.5, 2, 0.25, 4, 0.0625, 16)]
@@ -96,8 +96,10 @@ def _share_rows(last: Nest, names: list[str], goal: Goal) -> None:
     if held <= budget and threads == 1:
         return
     last.split_quotients()
-    blocks, vector = [stage.block for stage in stages], best_tile(last).along
-    shared = [var for var in last.output_loops if var is not vector and is_shared(blocks, last.stage.values, var)]
+    blocks, vector = [stage.block for stage in stages], best_tile(last).vector_loop
+    shared = [
+        var for var in last.output_loops if var is not vector and is_common_outer_loop(blocks, last.stage.values, var)
+    ]
     # Loops that move every operand come first: no other iteration reads what they do.
     shared = sorted(by_stride(last.destination, shared), key=lambda v: not all(a.moves_with(v) for a in last.operands))
     outer: list[Var] = []

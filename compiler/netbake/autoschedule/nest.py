@@ -124,7 +124,7 @@ class Nest:
 
     @property
     @_remembered
-    def positions(self) -> list[Expr]:
+    def non_address_indices(self) -> list[Expr]:
         """Indices that are used other than as addresses: tested, looked up or turned into numbers."""
         nodes = [node for expr in (*self.formulas, *self.stage.guards) for node in expr.walk()]
         users = [node for node in nodes if isinstance(node, Lookup) or (isinstance(node, Op) and node.dtype != "index")]
@@ -158,7 +158,7 @@ class Nest:
         while point := index.split_point(self._subscripts(), self.loops):
             self.split(*point)
 
-    def untangle(self) -> None:
+    def canonicalize_loops(self) -> None:
         """Makes each loop as long as it can be while its strides are constant."""
         self.split_quotients()
         while pair := next(filter(self._walk_as_one(), itertools.permutations(self.loops, 2)), None):
@@ -203,7 +203,7 @@ class Nest:
     def _subscripts(self) -> list[Expr]:
         """Everything that should stay linear in the loops. A tensor is packed axis by axis, so each index counts."""
         accesses = [*self.operands, *self.sources, self.destination]
-        return [*self.positions, *(at for a in accesses for at in (a.indices if a.can_pack else [a.address]))]
+        return [*self.non_address_indices, *(at for a in accesses for at in (a.indices if a.can_pack else [a.address]))]
 
     def _walk_as_one(self) -> Callable[[tuple[Var, ...]], bool]:
         subscripts = self._subscripts()

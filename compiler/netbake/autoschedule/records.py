@@ -53,7 +53,7 @@ def key_of(function: Function, target: Target, goal: Goal) -> Key:
     return Key(structure, goal.threads, "size" if goal.is_size else "speed", str(target))
 
 
-def spell_records(records: Iterable[Record]) -> str:
+def format_records(records: Iterable[Record]) -> str:
     lines = sorted(json.dumps(_to_json(record)) for record in records)
     return "\n\n".join([json.dumps({"format": FORMAT, "version": VERSION}), *lines]) + "\n"
 

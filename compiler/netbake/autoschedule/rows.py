@@ -9,21 +9,21 @@ from netbake.te.rewrite import substitute
 from netbake.te.tensor import Block
 
 
-def is_shared(blocks: Sequence[Block], values: Mapping[Var, Expr], loop: Var) -> bool:
+def is_common_outer_loop(blocks: Sequence[Block], values: Mapping[Var, Expr], loop: Var) -> bool:
     """Whether each iteration of a loop of the last block needs its own slice of every other, and nothing more.
 
-    `values` spells the axes of the last block in its loops.
+    `values` gives the axes of the last block in its loops.
     """
-    spelled: dict[Block, Mapping[Var, Expr]] = {blocks[-1]: values}
+    known_axes: dict[Block, Mapping[Var, Expr]] = {blocks[-1]: values}
     for block in reversed(blocks[:-1]):
         reads = [
             [substitute(at, known) if at.variables <= known.keys() else None for at in load.indices]
-            for reader, known in spelled.items()
+            for reader, known in known_axes.items()
             for load in reader.body.loads
             if load.tensor is block.output
         ]
         axes = (axis for n, axis in enumerate(block.axes) if all(at[n] is loop for at in reads))
         if (axis := next(axes, None)) is None:
             return False
-        spelled[block] = {axis: loop}
+        known_axes[block] = {axis: loop}
     return True

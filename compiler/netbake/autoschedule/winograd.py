@@ -34,7 +34,7 @@ SIZES = tuple(_POINTS)
 # once in a run. Where memory is quicker, counting on it would gain ResNet-18 7%, for half as many parameters again.
 MEMORY_BYTES_PER_CYCLE, CACHE_BYTES_PER_CYCLE = 4, 8
 # In tiles. Fewer would not pay for reading the weights again, and more would only crowd the cache.
-LEAST_CHUNK, MOST_CHUNK = 24, 64
+MIN_CHUNK, MAX_CHUNK = 24, 64
 
 
 @dataclass(frozen=True)
@@ -196,8 +196,8 @@ def _schedule(schedule: Schedule, goal: Goal, convolution: Convolution, size: in
     grid = [*(loop[axis] for axis in convolution.batch), tile_row, tile_column]
     last.reorder([*grid, loop[convolution.channel], y, x, loop[None]])
 
-    fitting = min(max(core().level2_bytes // 2 // ((size + 2) ** 2 * depth * 4), LEAST_CHUNK), MOST_CHUNK)
-    most = fitting if _has_cached_weights(convolution, size) or tiles > MOST_CHUNK else tiles
+    fitting = min(max(core().level2_bytes // 2 // ((size + 2) ** 2 * depth * 4), MIN_CHUNK), MAX_CHUNK)
+    most = fitting if _has_cached_weights(convolution, size) or tiles > MAX_CHUNK else tiles
     chunk = even_size(tiles, most, goal.threads if most < tiles else 1)
     chunks, tile = last.split_by_choice(last.fuse(grid), "chunk", chunk, sizes_around(tiles, chunk))
     width, widths = _panel_vectors(convolution, tile.extent) * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]

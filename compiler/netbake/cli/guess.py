@@ -57,7 +57,7 @@ def draft_spec(model: Path, written: str, dims: Mapping[str, int]) -> Draft:
     fixed: set[str] = set()
     pending = collections.deque(_guesses())
     while pending:
-        settings, guesses = _spell(inputs, dims, guess := pending.popleft(), fixed)
+        settings, guesses = _format(inputs, dims, guess := pending.popleft(), fixed)
         if settings in failures:
             continue
         try:
@@ -89,7 +89,7 @@ def _read_inputs(model: Path) -> dict[str, _Input]:
         return {info.name: _Input([None, None] if s is None else s, input_type(info)) for info, s in shapes}
 
 
-def _spell(
+def _format(
     inputs: Mapping[str, _Input], given: Mapping[str, int], guess: _Guess, fixed: Collection[str]
 ) -> tuple[str, list[str]]:
     """The lines of the spec that follow `import`, and the guesses among them."""

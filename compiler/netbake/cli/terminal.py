@@ -20,7 +20,7 @@ _WIDTH_OF_A_PIPE = 10_000  # a row stays on one line, for grep
 
 
 def plain(text: object) -> str:
-    """Spells out control characters, other than the end of a line."""
+    """Escapes control characters, other than the end of a line."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], str(text))
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from netbake.tuning.tuner import Row, Tuner
 
 # A long search writes the file this often, in case the machine goes down.
-SPELL_SECONDS = 600
+SAVE_SECONDS = 600
 LONGEST_TIMEOUT = 10_000
 
 
@@ -44,13 +44,13 @@ def tune(
     Builds that name the file, with the same target and threads, replay them. Ctrl-C ends the search early and keeps
     what it has found. Another run goes on from the file.
     """
-    from netbake.tuning.tuner import Means, open_tuner
+    from netbake.tuning.tuner import MeasureOptions, open_tuner
 
     if not 0 <= seconds < math.inf:
         raise NetbakeError(f"--seconds must be a number from 0 up, not {seconds:g}")
     if not 0 < timeout <= LONGEST_TIMEOUT:
         raise NetbakeError(f"--timeout must be above 0 and at most {LONGEST_TIMEOUT}, not {timeout:g}")
-    options, means = options_for(spec, attributes), Means(split_command(runner), scheduler, timeout)
+    options, means = options_for(spec, attributes), MeasureOptions(split_command(runner), scheduler, timeout)
     _say(f"Building {options.name} and timing its kernels.")
     with open_tuner(spec.as_posix(), options, file, means, imported=imported) as tuner, _stoppable() as stop:
         rows = _search(tuner, seconds, stop)
@@ -70,7 +70,7 @@ def _search(tuner: Tuner, seconds: float, stop: threading.Event) -> list[Row]:
         bar = progress.add_task("", total=seconds or 1)
         while True:
             start = time.monotonic()
-            for _ in search.steps(min(seconds - spent, SPELL_SECONDS), stop):
+            for _ in search.steps(min(seconds - spent, SAVE_SECONDS), stop):
                 status = f"{search.measured} candidates, about {search.speed_up:.2f} times as fast"
                 progress.update(bar, completed=spent + time.monotonic() - start, description=status, refresh=True)
             spent += time.monotonic() - start

@@ -1,1 +1,1 @@
-"""Back ends: they spell kernels, parameters and a model's entry as object code."""
+"""Back ends: they emit kernels, parameters and a model's entry as object code."""

@@ -17,7 +17,7 @@ Command: TypeAlias = Sequence[str]
 ByteOrder: TypeAlias = Literal["<", ">"]
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     offset: int
     dtype: str
     size: int  # in elements
@@ -28,10 +28,10 @@ class Piece(NamedTuple):
 
 
 class Blob(NamedTuple):
-    """Read-only data under one symbol, with zeros between its pieces."""
+    """Read-only data under one symbol, with zeros between its segments."""
 
     symbol: str
-    pieces: tuple[Piece, ...]
+    segments: tuple[Segment, ...]
     alignment: int
     section: str | None
 
@@ -42,14 +42,14 @@ class BackEnd(Protocol):
     SUFFIX: str  # of its source files
     COMMENT: str  # starts a line that the source's compiler ignores
 
-    def spell_module(self, module: Module, target: Target) -> str: ...
+    def emit_module(self, module: Module, target: Target) -> str: ...
 
-    def spell_entry(self, entry: Entry) -> str: ...
+    def emit_entry(self, entry: Entry) -> str: ...
 
     def write_object(self, path: Path, source: Path, target: Target, cc: Command) -> None: ...
 
     def write_data_object(self, path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Command) -> None:
-        """`values` has a flat array for each piece, and is read once."""
+        """`values` has a flat array for each segment, and is read once."""
 
     def byte_order(self, target: Target, cc: Command) -> ByteOrder: ...
 
@@ -65,12 +65,12 @@ def back_end(target: Target) -> BackEnd:
     return llvm
 
 
-def write_pieces(
-    file: BinaryIO, start: int, pieces: Sequence[Piece], values: Iterable[Array], order: ByteOrder
+def write_segments(
+    file: BinaryIO, start: int, segments: Sequence[Segment], values: Iterable[Array], order: ByteOrder
 ) -> None:
     """Floats go as integers, since converting one may change a NaN."""
-    for piece, array in zip(pieces, values, strict=True):
-        file.seek(start + piece.offset)
+    for segment, array in zip(segments, values, strict=True):
+        file.seek(start + segment.offset)
         file.write(array.view(f"u{array.itemsize}").astype(f"{order}u{array.itemsize}", copy=False).data)
 
 

@@ -1,4 +1,4 @@
-"""A model's entry, as data that any back end can spell: its calls in order, and its descriptor."""
+"""A model's entry, as data that any back end can emit: its calls in order, and its descriptor."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Zeros(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Record:
+class Struct:
     """A C struct, with its fields in order."""
 
     type: str
@@ -36,14 +36,14 @@ class Record:
 
 
 # An int is a size_t, a str a C string and None a null pointer. A list is a pointer to an array, or null if it is empty.
-Field: TypeAlias = "bool | int | str | Code | Symbol | Zeros | Record | list[int] | list[Record] | None"
+Field: TypeAlias = "bool | int | str | Code | Symbol | Zeros | Struct | list[int] | list[Struct] | None"
 
 
 class Entry(NamedTuple):
     """`descriptors` go by their symbols. `header` is the text of the model's header."""
 
     plan: Plan
-    descriptors: Mapping[str, Record]
+    descriptors: Mapping[str, Struct]
     header: str
 
 

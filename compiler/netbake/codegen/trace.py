@@ -1,4 +1,4 @@
-"""A trace as the runtime's netbake_trace takes it, for any back end to spell."""
+"""A trace as the runtime's netbake_trace takes it, for any back end to emit."""
 
 from __future__ import annotations
 

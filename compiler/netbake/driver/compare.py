@@ -28,12 +28,12 @@ from netbake.files import write_json, write_text
 from netbake.frontend.files import find
 from netbake.graph.evaluate import evaluate_graph
 from netbake.graph.ir import Graph
-from netbake.graph.truncate import cut, layer_ends
+from netbake.graph.truncate import layer_ends, truncate
 from netbake.runtime_files import runtime_folder, runtime_sources
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
 from netbake.verify.cases import SEEDED_CASES, read_cases, seeded_inputs
-from netbake.verify.programs import Subject, spell_test
+from netbake.verify.programs import Subject, emit_test
 
 Arrays = dict[str, Array]  # each with a leading axis of cases
 
@@ -85,7 +85,7 @@ def compare(
 
     @functools.cache
     def verdict_at(end: int) -> Verdict:
-        if not (part := cut(graph, end)).outputs:
+        if not (part := truncate(graph, end)).outputs:
             return Verdict(True, "", [])
         verdict = trials.run(part, inputs, trials.evaluate(part, inputs, count - cases.start)[0], cases.start)
         tell(f"up to {graph.nodes[end - 1].layer}: {'agrees' if verdict.passes else 'departs'}")
@@ -130,7 +130,7 @@ class _Trials:
         write_json(self.folder / self.files.graph, graph.to_json())
         products = compile_graph(options, self.folder, Driver(bench.cc))
         subject = Subject(options.name, options.threads, options.params)
-        write_text(source, spell_test(subject, graph, (inputs, answers), bench.rtol, bench.atol))
+        write_text(source, emit_test(subject, graph, (inputs, answers), bench.rtol, bench.atol))
         libraries = ["-lm", *["-pthread"] * (options.threads > 1), *bench.link_flags]
         self._cc("-o", program, source, products.archive, *self._runtime, *libraries)
         done = _execute([*bench.runner, str(program)])

@@ -85,7 +85,7 @@ def lower(symbol: str, description: str, source: Path, dump: Path | None = None)
     schedule, target = replay(symbol, description)
     with target, dumping(dump) as watch, PassContext.current().dumping_to(watch):
         back, module = back_end(target), check_lowered(lower(schedule))
-        write_text(source, f"{back.COMMENT} {target}\n{back.spell_module(module, target)}")
+        write_text(source, f"{back.COMMENT} {target}\n{back.emit_module(module, target)}")
 
 
 def codegen(source: Path, kernel: Path, cc: Sequence[str] = ()) -> None:
@@ -125,7 +125,7 @@ def entry(plan: Path, entry: Path, profile: bool, cc: Sequence[str] = ()) -> Non
     model = dataclasses.replace(Plan.from_json(_read(plan)), profile=profile)
     with replacing(entry) as path:
         compile_text(
-            path, entry.stem, back_end(model.base_target).spell_entry(describe_entry(model)), model.base_target, cc
+            path, entry.stem, back_end(model.base_target).emit_entry(describe_entry(model)), model.base_target, cc
         )
 
 
@@ -168,7 +168,7 @@ def write_test(
     from netbake.frontend.files import find
     from netbake.graph.ir import Graph
     from netbake.verify.cases import evaluated_cases, read_cases
-    from netbake.verify.programs import Subject, spell_test
+    from netbake.verify.programs import Subject, emit_test
 
     model = Graph.from_json(_read(graph))
     if weights is not None:
@@ -177,16 +177,16 @@ def write_test(
         assert data is not None and locate is not None
         with blame(place=data):
             cases = read_cases(find(data, locate), model)
-    write_text(program, spell_test(Subject(name, threads, params), model, cases, rtol, atol))
+    write_text(program, emit_test(Subject(name, threads, params), model, cases, rtol, atol))
 
 
 def write_benchmark(graph: Path, program: Path, name: str, threads: int, params: str) -> None:
     from netbake.graph.ir import Graph
     from netbake.verify.cases import seeded_inputs
-    from netbake.verify.programs import Subject, spell_benchmark
+    from netbake.verify.programs import Subject, emit_benchmark
 
     model = Graph.from_json(_read(graph))
-    write_text(program, spell_benchmark(Subject(name, threads, params), model, seeded_inputs(model, count=1)))
+    write_text(program, emit_benchmark(Subject(name, threads, params), model, seeded_inputs(model, count=1)))
 
 
 def _read(path: Path) -> Any:

@@ -9,7 +9,7 @@ from netbake.errors import NetbakeError, blame, suggest
 from netbake.frontend.constants import Constants
 from netbake.frontend.layers.layer import Layer, Operand, Results
 from netbake.frontend.spec.document import Fields, place_of
-from netbake.frontend.spec.expansion import Apply, Call, Chain, Enter, join
+from netbake.frontend.spec.expansion import Apply, Chain, Enter, LayerCall, join
 from netbake.frontend.spec.schema import LayerKeys
 from netbake.frontend.spec.validation import validate
 from netbake.graph.builder import GraphBuilder
@@ -34,7 +34,7 @@ class Network:
         self._values: dict[str, Operand] = dict(inputs)
         self._places: dict[str, str] = {}
 
-    def build(self, calls: Sequence[Call]) -> None:
+    def build(self, calls: Sequence[LayerCall]) -> None:
         self._run(calls, _Scope("", "", {}), next(iter(self._inputs.values())))
 
     def tensor(self, name: str) -> Tensor:
@@ -42,7 +42,7 @@ class Network:
         operand = self._look_up(name, _Scope("", "", {}))
         return self._layer(name, "", "").typed(operand)
 
-    def _run(self, calls: Sequence[Call], scope: _Scope, before: Operand | None) -> Results:
+    def _run(self, calls: Sequence[LayerCall], scope: _Scope, before: Operand | None) -> Results:
         results: Results = {}
         for call in calls:
             with blame(place=call.place, layer=call.name):
@@ -56,7 +56,7 @@ class Network:
             before = results[""]
         return results
 
-    def _call(self, call: Call, inputs: Sequence[Operand | None]) -> Results:
+    def _call(self, call: LayerCall, inputs: Sequence[Operand | None]) -> Results:
         with blame(place=call.place, layer=call.name):
             self._claim(call.name, call.place)
             first = inputs[0] if inputs else None
@@ -109,7 +109,7 @@ class Network:
         raise NetbakeError(f'"{name}" is not an earlier layer, an input or a weight', place=place_of(name), hint=hint)
 
 
-def _takes_inputs(call: Call) -> bool:
+def _takes_inputs(call: LayerCall) -> bool:
     match call.action:
         case Apply(layer_type):
             return layer_type.takes_inputs

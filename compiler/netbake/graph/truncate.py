@@ -14,7 +14,7 @@ def layer_ends(graph: Graph) -> list[int]:
     return list(itertools.accumulate(len(list(nodes)) for _, nodes in runs))
 
 
-def cut(graph: Graph, end: int) -> Graph:
+def truncate(graph: Graph, end: int) -> Graph:
     """The first nodes. Their outputs are whatever the rest needs of them, constants aside, and state is an input."""
     inputs = {**graph.inputs, **{name: before for name, (before, _) in graph.state.items()}}
     needed = {value for node in graph.nodes[end:] for value in tensors_among(node.inputs)}

@@ -1,4 +1,4 @@
-"""From a scheduled function to loops that a back end only has to spell."""
+"""From a scheduled function to loops that a back end only has to emit."""
 
 from netbake.lowering.context import PassContext
 from netbake.lowering.lower import check_lowered, lower, lowering_passes

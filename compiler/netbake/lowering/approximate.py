@@ -1,4 +1,4 @@
-"""Spells the common functions of float32 as arithmetic, so that they vectorise and need no library.
+"""Expands the common functions of float32 into arithmetic, so that they vectorise and need no library.
 
 Long coefficients are minimax fits of the relative error, which stays near one rounding of float32.
 """

@@ -15,8 +15,8 @@ from netbake.te import index
 from netbake.te.expr import Op, Var
 from netbake.te.rewrite import substituter
 
-MOST_PEELED = 3  # iterations at one border
-MOST_PIECES = 8
+MAX_PEELED = 3  # iterations at one border
+MAX_PIECES = 8
 
 
 def partition_loops(function: LoopFunction) -> LoopFunction:
@@ -55,8 +55,8 @@ def _cuts(loop: For) -> list[int]:
             # The test is `step * i + rest >= 0`: find where it turns for the least and for the greatest rest.
             turns = [-(rest // step) if step > 0 else rest // -step + 1 for rest in (value - loop.var * step).bounds]
             first, end = sorted(min(max(turn, 0), last) for turn in turns)
-            cuts.update(range(first, end + 1) if end - first <= MOST_PEELED else (first, end))
-    return sorted(cuts) if len(cuts) <= MOST_PIECES + 1 else []
+            cuts.update(range(first, end + 1) if end - first <= MAX_PEELED else (first, end))
+    return sorted(cuts) if len(cuts) <= MAX_PIECES + 1 else []
 
 
 def _pieces(loop: For, cuts: list[int]) -> Body:

@@ -1,4 +1,4 @@
-"""Prints the loop IR much as Python would spell it."""
+"""Prints the loop IR much as Python would write it."""
 
 from __future__ import annotations
 

@@ -13,8 +13,8 @@ from netbake.te.tensor import Tensor
 from netbake.te.view import View
 
 # The largest register file, 32 vectors of 64 bytes, and as much again for the tiles around it.
-MOST_LOCAL_BYTES = 2048
-MOST_STACK_BYTES = 4096
+MAX_LOCAL_BYTES = 2048
+MAX_STACK_BYTES = 4096
 
 
 def place_allocations(body: Body, views: Mapping[Tensor, View]) -> tuple[Body, Scratch]:
@@ -28,7 +28,7 @@ def place_allocations(body: Body, views: Mapping[Tensor, View]) -> tuple[Body, S
                 case Allocate(tensor, _, inner):
                     size = views[tensor].span * dtypes.size_of(tensor.dtype)
                     is_innermost = not any(isinstance(other, Allocate) for other in ir.walk(inner))
-                    room = MOST_LOCAL_BYTES if is_innermost else MOST_STACK_BYTES - MOST_LOCAL_BYTES - stack
+                    room = MAX_LOCAL_BYTES if is_innermost else MAX_STACK_BYTES - MAX_LOCAL_BYTES - stack
                     if size <= room:
                         visit(inner, is_private, top, stack + size)
                     else:

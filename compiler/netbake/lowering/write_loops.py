@@ -15,13 +15,13 @@ from netbake.schedule.storage import address_of, view_of
 from netbake.target.cores import CACHE_LINE
 from netbake.te import arithmetic, dtypes, index
 from netbake.te.expr import Expr, Load, Op, Var
-from netbake.te.function import turns
+from netbake.te.function import group_by_scan
 from netbake.te.rewrite import rewrite, substitute, substituter
 from netbake.te.tensor import Tensor, identity
 from netbake.te.view import View
 
 # How long a vector along a tile's rows may be.
-LEAST_ROWS, MOST_ROWS = 3, 32
+MIN_ROWS, MAX_ROWS = 3, 32
 
 
 def write_loops(state: State) -> LoopFunction:
@@ -39,9 +39,9 @@ class _Writer:
                 self.views[buffer] = view_of(state, output)
 
     def function(self) -> LoopFunction:
-        roots = {stage.block: stage for stage in self.state.stages if stage.site is None}
+        roots = {stage.block: stage for stage in self.state.stages if stage.attach_point is None}
         body: Body = ()
-        for step, blocks in turns(roots):
+        for step, blocks in group_by_scan(roots):
             nests = tuple(statement for block in blocks for statement in self.stage(roots[block]))
             body += nests if step is None else ir.loop(step, LoopKind.SERIAL, nests)
         body, scratch = place_allocations(self.allocate(list(roots.values()), body), self.views)
@@ -81,7 +81,7 @@ class _Writer:
         assert reduction is not None and term is not None
         lanes = [var for var in loops if var in stage.reducing and stage.kind(var) is LoopKind.VECTORIZED]
         tile = [var for var in loops if var not in stage.reducing]
-        totals = self.accumulator(f"{stage.name}_total", tile + lanes, term.dtype)
+        accumulators = self.tile_buffer(f"{stage.name}_total", tile + lanes, term.dtype)
         guards = [guard for guard in stage.guards if not guard.variables.isdisjoint(loops)]
         tile_guards = [guard for guard in guards if guard.variables.isdisjoint(stage.reducing)]
         term, conditions = _lift_guards(self.in_buffers(term), reduction.combiner, stage)
@@ -97,30 +97,32 @@ class _Writer:
             start = 0
         if start:
             corner = [var for var in loops[start:] if var in tile + lanes]
-            part = self.accumulator(f"{stage.name}_part", corner, term.dtype)
+            part = self.tile_buffer(f"{stage.name}_part", corner, term.dtype)
             corner_guards = [guard for guard in tile_guards if not guard.variables.isdisjoint(corner)]
             outer_guards = [guard for guard in guards + conditions if guard.variables.isdisjoint(loops[start:])]
             inner_guards = [guard for guard in guards + conditions if guard not in outer_guards]
             run = (
-                *self.nest(stage, corner, corner_guards, (_assign(part, totals),)),
+                *self.nest(stage, corner, corner_guards, (_assign(part, accumulators),)),
                 *self.nest(stage, loops[start:], inner_guards, update(part), is_main=True),
-                *self.nest(stage, corner, corner_guards, (_assign(totals, part),)),
+                *self.nest(stage, corner, corner_guards, (_assign(accumulators, part),)),
             )
             steps = self.nest(stage, loops[:start], outer_guards, (Allocate(part.tensor, None, run),), is_main=True)
         else:
-            steps = self.nest(stage, loops, guards + conditions, update(totals), is_main=True)
+            steps = self.nest(stage, loops, guards + conditions, update(accumulators), is_main=True)
 
-        clear = _assign(totals, identity(reduction.combiner, term.dtype))
-        folds = _fold_lanes(reduction.combiner, totals, lanes[0]) if lanes else ()
-        store = self.store(stage, substitute(totals, dict.fromkeys(lanes, index.ZERO)))
+        clear = _assign(accumulators, identity(reduction.combiner, term.dtype))
+        folds = _fold_lanes(reduction.combiner, accumulators, lanes[0]) if lanes else ()
+        store = self.store(stage, substitute(accumulators, dict.fromkeys(lanes, index.ZERO)))
 
         def ending_in(last: Store) -> Allocate:
             start = self.nest(stage, tile + lanes, tile_guards, (clear,))
-            return Allocate(totals.tensor, None, (*start, *steps, *self.nest(stage, tile, tile_guards, (*folds, last))))
+            return Allocate(
+                accumulators.tensor, None, (*start, *steps, *self.nest(stage, tile, tile_guards, (*folds, last)))
+            )
 
         if (rows := self.rows_in_line(stage, tile)) is None:
             return (ending_in(store),)
-        results = self.accumulator(f"{stage.name}_results", tile, store.tensor.dtype)
+        results = self.tile_buffer(f"{stage.name}_results", tile, store.tensor.dtype)
         write = _write_along(rows, tile, tile_guards, Store(store.tensor, store.indices, results))
         return (Allocate(results.tensor, None, (ending_in(_assign(results, store.value)), *write)),)
 
@@ -131,9 +133,9 @@ class _Writer:
         if not any(kind is LoopKind.VECTORIZED and index.stride(address, var) != 1 for var, kind in kinds.items()):
             return None
         rows = (var for var, kind in kinds.items() if kind is LoopKind.UNROLLED and index.stride(address, var) == 1)
-        return next((var for var in rows if LEAST_ROWS <= var.extent <= MOST_ROWS), None)
+        return next((var for var in rows if MIN_ROWS <= var.extent <= MAX_ROWS), None)
 
-    def accumulator(self, name: str, loops: Sequence[Var], dtype: str) -> Load:
+    def tile_buffer(self, name: str, loops: Sequence[Var], dtype: str) -> Load:
         tensor = Tensor(name, tuple(var.extent for var in loops), dtype)
         self.views[tensor] = View.dense(tensor.shape)
         return Load(tensor, tuple(map(index.simplified, loops)), 1)
@@ -141,12 +143,16 @@ class _Writer:
     def nest(
         self, stage: Stage, loops: Sequence[Var], guards: Sequence[Expr], body: Body, *, is_main: bool = False
     ) -> Body:
-        """`body` inside `loops`, with each guard as far out as it can go. Main loops also hold guests and hints."""
+        """`body` inside `loops`, with each guard as far out as it can go. Main loops hold stages and prefetches."""
         pending = list(dict.fromkeys(guards))
         for var in reversed(loops):
             if is_main:
-                guests = [guest for guest in self.state.guests(stage) if guest.site == Loop(stage, var)]
-                body = self.allocate(guests, (*(s for guest in guests for s in self.stage(guest)), *body))
+                attached = [
+                    producer
+                    for producer in self.state.attached_stages(stage)
+                    if producer.attach_point == Loop(stage, var)
+                ]
+                body = self.allocate(attached, (*(s for producer in attached for s in self.stage(producer)), *body))
                 body = (*self.prefetches(stage, var), *body)
             here = [guard for guard in pending if var in guard.variables]
             pending = [guard for guard in pending if guard not in here]
@@ -161,7 +167,7 @@ class _Writer:
             pace = [inner for inner in inside if stage.kind(inner) is LoopKind.SERIAL and inner.extent > 1]
             if here is not [var, *pace][-1] or tensor not in stage.block.inputs:
                 continue
-            if (source := self.state.producer(tensor)) is not None and source.site is not None:
+            if (source := self.state.producer(tensor)) is not None and source.attach_point is not None:
                 continue  # the next box of it does not exist yet
             address = address_of(self.state, tensor, stage.reads(tensor)[0])
             start, within = index.separate(address, address.variables.difference(inside))

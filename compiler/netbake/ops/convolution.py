@@ -8,7 +8,7 @@ from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_choice, expect_rank, expect_shape
 from netbake.ops.registry import Static, operator
-from netbake.ops.window import AUTO_PADS, Slide, Window, per_axis, plan_window
+from netbake.ops.window import AUTO_PADS, Window, WindowAxis, per_axis, plan_window
 from netbake.te import Expr, Tensor, index
 
 
@@ -54,7 +54,7 @@ def conv(
 
 
 @dataclass(frozen=True)
-class _Spread:
+class _TransposedAxis:
     """One axis of a transposed convolution: input `i` adds to the output `i * stride + tap * dilation - before`.
 
     Outputs a stride apart are in the same phase. They meet the same taps, so each phase is a plain convolution.
@@ -68,16 +68,16 @@ class _Spread:
     size: int
 
     @property
-    def slide(self) -> Slide:
+    def window_axis(self) -> WindowAxis:
         """The window that the phases share."""
         spacing = self.dilation // self.stride if self.dilation % self.stride == 0 else 1
         reach = (self.kernel - 1) * self.dilation // self.stride
         first, last = self.before // self.stride, (self.before + self.size - 1) // self.stride
-        return Slide(self.extent, reach // spacing + 1, 1, spacing, reach - first, 0, last - first + 1)
+        return WindowAxis(self.extent, reach // spacing + 1, 1, spacing, reach - first, 0, last - first + 1)
 
     def offset(self, phase: Expr, tap: Expr) -> Expr:
         """Where in the dilated kernel a phase's tap lies."""
-        return phase + (self.slide.kernel - 1 - tap) * self.slide.dilation * self.stride
+        return phase + (self.window_axis.kernel - 1 - tap) * self.window_axis.dilation * self.stride
 
 
 @operator("ConvTranspose")
@@ -116,15 +116,17 @@ def conv_transpose(
             before = (max(whole - size, 0) + (auto_pad != "SAME_UPPER")) // 2
         if size < 1:
             raise NetbakeError(f"the pads {list(pads)} leave nothing of axis {axis + 2}")
-        spreads.append(_Spread(extent, kernel[axis], strides[axis], dilations[axis], before, size))
+        spreads.append(_TransposedAxis(extent, kernel[axis], strides[axis], dilations[axis], before, size))
     return _convolve_phases(x, weight, bias, spreads, group)
 
 
-def _convolve_phases(x: Tensor, weight: Tensor, bias: Tensor | None, spreads: list[_Spread], group: int) -> Tensor:
+def _convolve_phases(
+    x: Tensor, weight: Tensor, bias: Tensor | None, spreads: list[_TransposedAxis], group: int
+) -> Tensor:
     """One convolution, whose channels are all phases of all channels, and a view that interleaves them."""
     depth, width = weight.shape[0] // group, weight.shape[1]
     digits = [group, *(spread.stride for spread in spreads), width]
-    window, channels = Window(tuple(spread.slide for spread in spreads)), math.prod(digits)
+    window, channels = Window(tuple(spread.window_axis for spread in spreads)), math.prod(digits)
 
     def phase_weight(channel: Expr, source: Expr, *taps: Expr) -> Expr:
         part, *phases, member = index.unravel(channel, digits)
@@ -138,7 +140,7 @@ def _convolve_phases(x: Tensor, weight: Tensor, bias: Tensor | None, spreads: li
         phase = index.ravel([part, *(place % stride for stride, place in places), member], digits)
         return phased[batch, phase, *(place // stride for stride, place in places)]
 
-    kernels = te.compute([channels, depth, *(slide.kernel for slide in window.slides)], phase_weight, name="phases")
+    kernels = te.compute([channels, depth, *(axis.kernel for axis in window.axes)], phase_weight, name="phases")
     if bias is not None:
         bias = (bias.reshape([group, *[1] * len(spreads), width]) * te.full(digits, 1, bias.dtype)).reshape([channels])
     phased = convolve(x, kernels, bias, window, group)
@@ -163,7 +165,7 @@ def col2im(
     blocks, taps = x.reshape([*image.shape[:2], *kernel, *window.shape]), window.taps()
 
     def element(*at: Expr) -> Expr:
-        starts = [(s, i + s.before - tap * s.dilation) for s, i, tap in zip(window.slides, at[2:], taps, strict=True)]
+        starts = [(s, i + s.before - tap * s.dilation) for s, i, tap in zip(window.axes, at[2:], taps, strict=True)]
         exists = te.all_of((i >= 0) & (i < s.positions * s.stride) & (i % s.stride < 1) for s, i in starts)
         return te.sum(te.where(exists, blocks[*at[:2], *taps, *(i // s.stride for s, i in starts)], 0), taps)
 

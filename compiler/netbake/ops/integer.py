@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from netbake.ops.checks import expect_broadcast, expect_rank
 from netbake.ops.convolution import conv
 from netbake.ops.linear import gemm, matmul
-from netbake.ops.quantization import centred, dynamic_quantize_linear, round_to, single, spread
+from netbake.ops.quantization import dynamic_quantize_linear, round_to, single, spread, subtract_zero_point
 from netbake.ops.registry import operator
 from netbake.te import Tensor
 
@@ -35,8 +35,8 @@ def conv_integer(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     return conv(
-        centred(x, _zero(x_zero)),
-        centred(weight, None if w_zero is None else spread("w_zero_point", w_zero, weight.shape, 0)),
+        subtract_zero_point(x, _zero(x_zero)),
+        subtract_zero_point(weight, None if w_zero is None else spread("w_zero_point", w_zero, weight.shape, 0)),
         auto_pad=auto_pad,
         dilations=dilations,
         group=group,
@@ -66,8 +66,8 @@ def qlinear_conv(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     total = conv(
-        centred(x, _zero(x_zero)),
-        centred(weight, spread("w_zero_point", w_zero, weight.shape, 0)),
+        subtract_zero_point(x, _zero(x_zero)),
+        subtract_zero_point(weight, spread("w_zero_point", w_zero, weight.shape, 0)),
         bias,
         auto_pad=auto_pad,
         dilations=dilations,
@@ -93,8 +93,8 @@ def _per_line(parameter: Tensor, matrix: Tensor, axis: int) -> Tensor:
 
 @operator("MatMulInteger", since=10)
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    left = centred(a, None if a_zero is None else _per_line(a_zero, a, -2))
-    return matmul(left, centred(b, None if b_zero is None else _per_line(b_zero, b, -1)))
+    left = subtract_zero_point(a, None if a_zero is None else _per_line(a_zero, a, -2))
+    return matmul(left, subtract_zero_point(b, None if b_zero is None else _per_line(b_zero, b, -1)))
 
 
 def _product_scale(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Tensor:
@@ -157,8 +157,8 @@ def qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    weight = centred(b, spread("b_zero_point", b_zero, b.shape, 0 if transB else 1))
-    total = gemm(centred(a, _zero(a_zero)), weight, c, transA=transA, transB=transB)
+    weight = subtract_zero_point(b, spread("b_zero_point", b_zero, b.shape, 0 if transB else 1))
+    total = gemm(subtract_zero_point(a, _zero(a_zero)), weight, c, transA=transA, transB=transB)
     scale = single("a_scale", a_scale) * alpha * spread("b_scale", b_scale, total.shape, -1)
     if y_scale is None or y_zero is None:
         return total.astype(scale.dtype) * scale

@@ -10,7 +10,7 @@ from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_choice, expect_rank, expect_shape
 from netbake.ops.registry import Static, operator
 from netbake.ops.scatter import scatter_elements
-from netbake.ops.window import Slide, Window, per_axis, plan_window
+from netbake.ops.window import Window, WindowAxis, per_axis, plan_window
 from netbake.te import Expr, Tensor, dtypes, index
 from netbake.te.expr import Var
 
@@ -97,7 +97,7 @@ def average_pool(
     window = plan_window(
         x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad, ceil_mode=bool(ceil_mode)
     )
-    counts = [_taps_counted(slide, with_padding=bool(count_include_pad)) for slide in window.slides]
+    counts = [_taps_counted(axis, with_padding=bool(count_include_pad)) for axis in window.axes]
 
     def share(*at: Expr) -> Expr:
         count = te.const(1, x.dtype)
@@ -108,12 +108,12 @@ def average_pool(
     return _pool(x, window, te.sum, 0) * te.compute(window.shape, share, name="share")
 
 
-def _taps_counted(slide: Slide, *, with_padding: bool) -> dtypes.Array:
+def _taps_counted(axis: WindowAxis, *, with_padding: bool) -> dtypes.Array:
     """For each position of the window. What `ceil_mode` adds beyond the padding never counts."""
-    start, end = (-slide.before, slide.extent + slide.after) if with_padding else (0, slide.extent)
-    origins = np.arange(slide.positions) * slide.stride - slide.before
-    first, last = -((origins - start) // slide.dilation), (end - 1 - origins) // slide.dilation
-    return np.asarray(np.minimum(last + 1, slide.kernel) - np.maximum(first, 0)).clip(0)
+    start, end = (-axis.before, axis.extent + axis.after) if with_padding else (0, axis.extent)
+    origins = np.arange(axis.positions) * axis.stride - axis.before
+    first, last = -((origins - start) // axis.dilation), (end - 1 - origins) // axis.dilation
+    return np.asarray(np.minimum(last + 1, axis.kernel) - np.maximum(first, 0)).clip(0)
 
 
 def lp_norm(x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:

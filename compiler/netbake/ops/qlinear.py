@@ -12,11 +12,11 @@ from netbake.ops.slicing import concat
 from netbake.te import Tensor
 
 
-def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+def _dequantize(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     return dequantize_linear(x, single("a scale", scale), None if zero is None else single("a zero point", zero))
 
 
-def _whole(y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
+def _quantize(y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
     zero = te.full([], 0, like.dtype) if zero is None else single("a zero point", zero)
     return quantize_linear(y, single("a scale", scale), zero)
 
@@ -32,7 +32,7 @@ def qlinear_add(
     y_scale: Tensor,
     y_zero: Tensor | None = None,
 ) -> Tensor:
-    return _whole(_real(a, a_scale, a_zero) + _real(b, b_scale, b_zero), y_scale, y_zero, a)
+    return _quantize(_dequantize(a, a_scale, a_zero) + _dequantize(b, b_scale, b_zero), y_scale, y_zero, a)
 
 
 @operator("com.microsoft.QLinearMul")
@@ -46,7 +46,7 @@ def qlinear_mul(
     y_scale: Tensor,
     y_zero: Tensor | None = None,
 ) -> Tensor:
-    return _whole(_real(a, a_scale, a_zero) * _real(b, b_scale, b_zero), y_scale, y_zero, a)
+    return _quantize(_dequantize(a, a_scale, a_zero) * _dequantize(b, b_scale, b_zero), y_scale, y_zero, a)
 
 
 @operator("com.microsoft.QLinearWhere")
@@ -61,22 +61,24 @@ def qlinear_where(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    return _whole(te.where(condition, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), y_scale, y_zero, a)
+    return _quantize(
+        te.where(condition, _dequantize(a, a_scale, a_zero), _dequantize(b, b_scale, b_zero)), y_scale, y_zero, a
+    )
 
 
 @operator("com.microsoft.QLinearConcat")
 def qlinear_concat(y_scale: Tensor, y_zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
     if not triples or len(triples) % 3:
         raise NetbakeError("each part needs three inputs: its values, its scale and its zero point")
-    parts = map(_real, triples[::3], triples[1::3], triples[2::3])
-    return concat(*(_whole(part, y_scale, y_zero, y_zero) for part in parts), axis=axis)
+    parts = map(_dequantize, triples[::3], triples[1::3], triples[2::3])
+    return concat(*(_quantize(part, y_scale, y_zero, y_zero) for part in parts), axis=axis)
 
 
 @operator("com.microsoft.QLinearSigmoid")
 def qlinear_sigmoid(
     x: Tensor, x_scale: Tensor, x_zero: Tensor | None, y_scale: Tensor, y_zero: Tensor | None = None
 ) -> Tensor:
-    return _whole(te.sigmoid(_real(x, x_scale, x_zero)), y_scale, y_zero, x)
+    return _quantize(te.sigmoid(_dequantize(x, x_scale, x_zero)), y_scale, y_zero, x)
 
 
 @operator("com.microsoft.QLinearLeakyRelu")
@@ -89,7 +91,7 @@ def qlinear_leaky_relu(
     *,
     alpha: float = 0.01,
 ) -> Tensor:
-    return _whole(activation.leaky_relu(_real(x, x_scale, x_zero), alpha=alpha), y_scale, y_zero, x)
+    return _quantize(activation.leaky_relu(_dequantize(x, x_scale, x_zero), alpha=alpha), y_scale, y_zero, x)
 
 
 @operator("com.microsoft.QLinearSoftmax")
@@ -97,7 +99,7 @@ def qlinear_softmax(
     x: Tensor, x_scale: Tensor, x_zero: Tensor | None, y_scale: Tensor, y_zero: Tensor, *, opset: int, axis: int = -1
 ) -> Tensor:
     softmax = normalization.softmax if opset >= 13 else normalization.flattened_softmax
-    return _whole(softmax(_real(x, x_scale, x_zero), axis=axis), y_scale, y_zero, x)
+    return _quantize(softmax(_dequantize(x, x_scale, x_zero), axis=axis), y_scale, y_zero, x)
 
 
 def _move_channels(x: Tensor, source: int, destination: int) -> Tensor:
@@ -112,8 +114,8 @@ def qlinear_global_average_pool(
     x: Tensor, x_scale: Tensor, x_zero: Tensor, y_scale: Tensor, y_zero: Tensor, *, channels_last: int = 0
 ) -> Tensor:
     channels = -1 if channels_last else 1
-    y = pooling.global_average_pool(_move_channels(_real(x, x_scale, x_zero), channels, 1))
-    return _whole(_move_channels(y, 1, channels), y_scale, y_zero, x)
+    y = pooling.global_average_pool(_move_channels(_dequantize(x, x_scale, x_zero), channels, 1))
+    return _quantize(_move_channels(y, 1, channels), y_scale, y_zero, x)
 
 
 @operator("com.microsoft.QLinearAveragePool")
@@ -134,7 +136,7 @@ def qlinear_average_pool(
 ) -> Tensor:
     channels = -1 if channels_last else 1
     y = pooling.average_pool(
-        _move_channels(_real(x, x_scale, x_zero), channels, 1),
+        _move_channels(_dequantize(x, x_scale, x_zero), channels, 1),
         kernel_shape=kernel_shape,
         auto_pad=auto_pad,
         ceil_mode=ceil_mode,
@@ -142,4 +144,4 @@ def qlinear_average_pool(
         pads=pads,
         strides=strides,
     )
-    return _whole(_move_channels(y, 1, channels), y_scale, y_zero, x)
+    return _quantize(_move_channels(y, 1, channels), y_scale, y_zero, x)

@@ -33,7 +33,7 @@ def spread(name: str, parameter: Tensor, shape: Sequence[int], axis: int, block_
     return te.compute(shape, lambda *at: parameter[replaced(at, axis, at[axis] // block_size)], name="blocks")
 
 
-def centred(x: Tensor, zero: Tensor | None) -> Tensor:
+def subtract_zero_point(x: Tensor, zero: Tensor | None) -> Tensor:
     """`x - zero`, in int32."""
     if x.dtype not in (*_QUANTIZED, "int32"):
         raise NetbakeError(f"{x.dtype} is not a quantised type")
@@ -84,7 +84,7 @@ def dequantize_linear(
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     if dtype not in dtypes.FLOATS:
         raise NetbakeError(f"cannot dequantise to {dtype}")
-    whole = centred(x, None if zero is None else spread("the zero point", zero, x.shape, axis, block_size))
+    whole = subtract_zero_point(x, None if zero is None else spread("the zero point", zero, x.shape, axis, block_size))
     factor = spread("the scale", scale.astype(dtypes.widened(dtype)), x.shape, axis, block_size)
     return (whole.astype(factor.dtype) * factor).astype(dtype)
 

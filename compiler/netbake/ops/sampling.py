@@ -159,7 +159,7 @@ def deform_conv(
     def sample(image: Expr, channel: Expr, *rest: Expr) -> Expr:
         tap, at, part = rest[:rank], rest[rank:], channel // (channels // offset_group)
         taps = [
-            linear_taps(offsets[image, part, *tap, axis, *at] + (place - window.slides[axis].before))
+            linear_taps(offsets[image, part, *tap, axis, *at] + (place - window.axes[axis].before))
             for axis, place in enumerate(window.source(at, tap))
         ]
         value = _interpolate(x, [image, channel], taps, zeros_outside=True)

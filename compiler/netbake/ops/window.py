@@ -15,7 +15,7 @@ AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 @dataclass(frozen=True)
-class Slide:
+class WindowAxis:
     """The window's path along one axis."""
 
     extent: int
@@ -34,26 +34,26 @@ class Slide:
 
 @dataclass(frozen=True)
 class Window:
-    slides: tuple[Slide, ...]
+    axes: tuple[WindowAxis, ...]
 
     @property
     def shape(self) -> list[int]:
-        return [slide.positions for slide in self.slides]
+        return [axis.positions for axis in self.axes]
 
     def taps(self) -> list[Var]:
-        return [te.reduce_axis(slide.kernel, name=f"tap{axis}") for axis, slide in enumerate(self.slides)]
+        return [te.reduce_axis(axis.kernel, name=f"tap{n}") for n, axis in enumerate(self.axes)]
 
     def source(self, at: Sequence[Expr], taps: Sequence[Expr]) -> list[Expr]:
         """Where in the padded input a tap of the window at `at` falls."""
-        return [i * s.stride + tap * s.dilation for i, tap, s in zip(at, taps, self.slides, strict=True)]
+        return [i * s.stride + tap * s.dilation for i, tap, s in zip(at, taps, self.axes, strict=True)]
 
     def pad(self, x: Tensor, value: float) -> Tensor:
         def element(*at: Expr) -> Expr:
-            place = [i - slide.before for i, slide in zip(at[2:], self.slides, strict=True)]
-            inside = te.all_of((i >= 0) & (i < slide.extent) for i, slide in zip(place, self.slides, strict=True))
+            place = [i - axis.before for i, axis in zip(at[2:], self.axes, strict=True)]
+            inside = te.all_of((i >= 0) & (i < axis.extent) for i, axis in zip(place, self.axes, strict=True))
             return te.where(inside, x[*at[:2], *place], value)
 
-        return te.compute([*x.shape[:2], *(slide.reach for slide in self.slides)], element, name="padded")
+        return te.compute([*x.shape[:2], *(axis.reach for axis in self.axes)], element, name="padded")
 
 
 def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) -> Sequence[int]:
@@ -81,7 +81,7 @@ def plan_window(
     expect_choice("auto_pad", auto_pad, AUTO_PADS)
     kernel, pads = per_axis("the kernel", kernel, rank, 1), per_axis("pads", pads, 2 * rank, 0)
     strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
-    slides = []
+    axes = []
     for axis, extent in enumerate(x.shape[2:]):
         stride, width = strides[axis], (kernel[axis] - 1) * dilations[axis] + 1
         before, after = (pads[axis], pads[axis + rank]) if auto_pad == "NOTSET" else (0, 0)
@@ -94,5 +94,5 @@ def plan_window(
             positions -= 1  # a window may not start in the padding at the end
         if positions < 1:
             raise NetbakeError(f"a window of {width} does not fit axis {axis + 2} of the input {list(x.shape)}")
-        slides.append(Slide(extent, kernel[axis], stride, dilations[axis], before, after, positions))
-    return Window(tuple(slides))
+        axes.append(WindowAxis(extent, kernel[axis], stride, dilations[axis], before, after, positions))
+    return Window(tuple(axes))

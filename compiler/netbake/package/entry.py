@@ -6,7 +6,7 @@ from netbake.codegen.abi import DTYPE_CODES
 from netbake.codegen.entry import (
     Code,
     Entry,
-    Record,
+    Struct,
     Symbol,
     Zeros,
     body_symbol,
@@ -32,10 +32,10 @@ def describe_entry(plan: Plan) -> Entry:
     )
 
 
-def _model(plan: Plan, table: list[Record]) -> Record:
+def _model(plan: Plan, table: list[Struct]) -> Struct:
     inputs, outputs = ([_tensor(tensor) for tensor in tensors] for tensors in (plan.inputs, plan.outputs))
     memory = plan.memory
-    return Record(
+    return Struct(
         "netbake_model",
         (
             *(plan.name, inputs, len(inputs), outputs, len(outputs)),
@@ -47,9 +47,9 @@ def _model(plan: Plan, table: list[Record]) -> Record:
     )
 
 
-def _param(number: int, param: Param) -> Record:
-    tensor, digits = param.tensor, [Record("netbake_digit", digit) for digit in param.view.digits]
-    return Record(
+def _param(number: int, param: Param) -> Struct:
+    tensor, digits = param.tensor, [Struct("netbake_digit", digit) for digit in param.view.dims]
+    return Struct(
         "netbake_param",
         (
             *(tensor.name, number, None, Code(DTYPE_CODES[tensor.dtype]), param.is_derived),
@@ -58,14 +58,14 @@ def _param(number: int, param: Param) -> Record:
     )
 
 
-def _tensor(tensor: Tensor) -> Record:
+def _tensor(tensor: Tensor) -> Struct:
     fields = (tensor.name, Code(DTYPE_CODES[tensor.dtype]), tensor.ndim, list(tensor.shape), tensor.size, tensor.nbytes)
-    return Record("netbake_tensor", fields)
+    return Struct("netbake_tensor", fields)
 
 
-def _profile(plan: Plan) -> Record:
+def _profile(plan: Plan) -> Struct:
     calls = [
-        Record("netbake_call", (", ".join(work.layers) or "(copy)", symbol))
+        Struct("netbake_call", (", ".join(work.layers) or "(copy)", symbol))
         for work, symbol in zip(plan.work, plan.variants[0].symbols, strict=True)
     ]
-    return Record("netbake_profile", (plan.name, calls, len(calls), Zeros(_STATE_BYTES + _TIMING_BYTES * len(calls))))
+    return Struct("netbake_profile", (plan.name, calls, len(calls), Zeros(_STATE_BYTES + _TIMING_BYTES * len(calls))))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netbake.codegen.backend import Blob, Command, Piece, back_end, write_pieces
+from netbake.codegen.backend import Blob, Command, Segment, back_end, write_segments
 from netbake.codegen.entry import params_symbol
 from netbake.passes.recipe import recipe_to_json
 from netbake.plan.params import FILE_HEADER_BYTES, alignment_for
@@ -24,31 +24,31 @@ def write_linked(path: Path, plan: Plan, values: Iterable[Array], cc: Command) -
     """`values` has each of the plan's parameters as it is stored."""
     widths = (dtypes.size_of(param.tensor.dtype) for param in plan.params)
     alignment = max([alignment_for(plan.variants[0].target), *widths])
-    blob = Blob(params_symbol(plan.name), _pieces(plan), alignment, plan.storage.section)
+    blob = Blob(params_symbol(plan.name), _segments(plan), alignment, plan.storage.section)
     back_end(plan.base_target).write_data_object(path, blob, values, plan.base_target, cc)
 
 
 def write_external(path: Path, file: Path, plan: Plan, values: Iterable[Array], cc: Command) -> None:
     """The object holds only the header that the file must start with, so retraining leaves it as it was."""
-    target, (pieces, header) = plan.base_target, _file_header(plan)
-    back_end(target).write_data_object(path, Blob(params_symbol(plan.name), pieces, 8, None), header, target, cc)
+    target, (segments, header) = plan.base_target, _file_header(plan)
+    back_end(target).write_data_object(path, Blob(params_symbol(plan.name), segments, 8, None), header, target, cc)
     order = back_end(target).byte_order(target, cc)
     with file.open("wb") as output:
         output.truncate(plan.params_bytes)
-        write_pieces(output, 0, pieces, header, order)
-        write_pieces(output, 0, _pieces(plan), values, order)
+        write_segments(output, 0, segments, header, order)
+        write_segments(output, 0, _segments(plan), values, order)
 
 
 def layout_hash(plan: Plan) -> bytes:
     """Covers all that gives the bytes their meaning, and no weight's values."""
     layout = [
-        [tensor.name, tensor.dtype, tensor.shape, recipe_to_json(recipe), view.digits, offset]
+        [tensor.name, tensor.dtype, tensor.shape, recipe_to_json(recipe), view.dims, offset]
         for tensor, recipe, view, offset in plan.params
     ]
     return hashlib.sha256(json.dumps(layout).encode()).digest()
 
 
-def _file_header(plan: Plan) -> tuple[tuple[Piece, ...], list[Array]]:
+def _file_header(plan: Plan) -> tuple[tuple[Segment, ...], list[Array]]:
     """Numbers are in the target's byte order, so the version also tells a file for the other order."""
     fields = {
         0: np.frombuffer(FILE_MAGIC, "uint8"),
@@ -56,8 +56,8 @@ def _file_header(plan: Plan) -> tuple[tuple[Piece, ...], list[Array]]:
         16: np.array([plan.params_bytes, len(plan.params)], "uint64"),
         32: np.frombuffer(layout_hash(plan), "uint8"),
     }
-    return tuple(Piece(offset, field.dtype.name, field.size) for offset, field in fields.items()), [*fields.values()]
+    return tuple(Segment(offset, field.dtype.name, field.size) for offset, field in fields.items()), [*fields.values()]
 
 
-def _pieces(plan: Plan) -> tuple[Piece, ...]:
-    return tuple(Piece(param.offset, param.tensor.dtype, param.view.span) for param in plan.params)
+def _segments(plan: Plan) -> tuple[Segment, ...]:
+    return tuple(Segment(param.offset, param.tensor.dtype, param.view.span) for param in plan.params)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from netbake.passes.program import Piece, Program
+from netbake.passes.program import Program, SubView
 from netbake.te import Expr, Tensor, index
 from netbake.te.expr import Const, Load, Op
 from netbake.te.rewrite import redirect, replace
@@ -15,7 +15,7 @@ from netbake.te.tensor import Block
 def split_concatenations(program: Program) -> None:
     """Each part becomes a copy of its own, which fusion can then join to the block that it copies."""
     replacements = {}
-    for block in program.running():
+    for block in program.runtime_blocks():
         if block.step is None and len(parts := _parts(program, block)) > 1:
             replacements[block.output] = parts
     program.splice(replacements)
@@ -25,14 +25,14 @@ def _parts(program: Program, block: Block) -> list[Block]:
     axis, cuts = _cuts(block)
     if not cuts:
         return [block]
-    whole, parts = block.output, []
-    for start, end in itertools.pairwise([0, *cuts, whole.shape[axis]]):
-        corner = tuple(start if n == axis else 0 for n in range(whole.ndim))
-        part = Tensor(whole.name, (*whole.shape[:axis], end - start, *whole.shape[axis + 1 :]), whole.dtype)
+    base, parts = block.output, []
+    for start, end in itertools.pairwise([0, *cuts, base.shape[axis]]):
+        offset = tuple(start if n == axis else 0 for n in range(base.ndim))
+        part = Tensor(base.name, (*base.shape[:axis], end - start, *base.shape[axis + 1 :]), base.dtype)
         axes = index.axes_of(part.shape)
-        program.pieces[part] = Piece(whole, corner)
-        program.credit(part, whole)
-        parts += _parts(program, Block(part, axes, block.at([at + n for at, n in zip(axes, corner, strict=True)])))
+        program.subviews[part] = SubView(base, offset)
+        program.merge_provenance(part, base)
+        parts += _parts(program, Block(part, axes, block.at([at + n for at, n in zip(axes, offset, strict=True)])))
     return parts
 
 
@@ -56,20 +56,22 @@ def _cuts(block: Block) -> tuple[int, list[int]]:
 
 
 def drop_copies(program: Program) -> None:
-    """A tensor that is copied whole into a piece or an output is made there instead, and read from there."""
-    wholes = {piece.whole for piece in program.pieces.values()}
+    """A tensor that is copied whole into a subview or an output is made there instead, and read from there."""
+    bases = {subview.base for subview in program.subviews.values()}
     moved: dict[Tensor, Tensor] = {}
-    for block in program.running():
+    for block in program.runtime_blocks():
         match block.body:
             case Load(source, indices) if source.shape == block.output.shape and block.step is None:
-                is_placed = block.output in program.pieces or block.output in program.outputs
-                is_free = source not in program.pieces and source not in program.outputs and source not in moved
-                is_computed = source in wholes or (source in program.blocks and source not in program.constants)
+                is_placed = block.output in program.subviews or block.output in program.outputs
+                is_free = source not in program.subviews and source not in program.outputs and source not in moved
+                is_computed = source in bases or (source in program.blocks and source not in program.constants)
                 if is_placed and is_free and is_computed and indices == tuple(map(index.simplified, block.axes)):
                     moved[source] = block.output
-                    program.credit(block.output, source)
+                    program.merge_provenance(block.output, source)
     copies = set(moved.values())
-    program.pieces = {part: Piece(moved.get(whole, whole), corner) for part, (whole, corner) in program.pieces.items()}
+    program.subviews = {
+        part: SubView(moved.get(base, base), offset) for part, (base, offset) in program.subviews.items()
+    }
     program.reset(
         [
             Block(moved.get(block.output, block.output), block.axes, redirect(block.body, moved), block.step)
@@ -87,23 +89,23 @@ def narrow_operands(program: Program, blocks: Sequence[Block]) -> list[Block]:
     written, narrowed = {block.output for block in blocks}, []
     for block in blocks:
         operands = [factor for factor in block.product or () if isinstance(factor, Load)]
-        is_shared = len(set(operands)) == 2 and operands[0].tensor is operands[1].tensor
+        is_one_tensor = len(set(operands)) == 2 and operands[0].tensor is operands[1].tensor
         body = block.body
         for load in dict.fromkeys(operands):
             if load.tensor in written or load.tensor in program.constants:
                 continue
-            corner, shape = _box(load)
+            offset, shape = _box(load)
             part = Tensor(load.tensor.name, shape, load.dtype)
-            if part.size and (is_shared or 2 * part.size <= load.tensor.size):
-                program.pieces[part] = Piece(load.tensor, corner)
-                indices = tuple(at - start for at, start in zip(load.indices, corner, strict=True))
+            if part.size and (is_one_tensor or 2 * part.size <= load.tensor.size):
+                program.subviews[part] = SubView(load.tensor, offset)
+                indices = tuple(at - start for at, start in zip(load.indices, offset, strict=True))
                 body = replace(body, load, Load(part, indices, 1))
         narrowed.append(block.with_body(body))
     return narrowed
 
 
 def _box(load: Load) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The corner and the shape of what it reads. Whatever falls outside the tensor lies under a guard."""
-    corner = tuple(max(at.bounds[0], 0) for at in load.indices)
+    """The offset and the shape of what it reads. Whatever falls outside the tensor lies under a guard."""
+    offset = tuple(max(at.bounds[0], 0) for at in load.indices)
     ends = (min(at.bounds[1] + 1, extent) for at, extent in zip(load.indices, load.tensor.shape, strict=True))
-    return corner, tuple(max(end - start, 0) for start, end in zip(corner, ends, strict=True))
+    return offset, tuple(max(end - start, 0) for start, end in zip(offset, ends, strict=True))

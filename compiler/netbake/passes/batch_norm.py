@@ -13,7 +13,7 @@ from netbake.te.tensor import Block
 def fold_batch_norm(program: Program) -> None:
     """`(sum(x * w) + b) * scale + shift` becomes `sum(x * (w * scale)) + (b * scale + shift)`."""
     replacements = {}
-    for block in program.running():
+    for block in program.runtime_blocks():
         is_foldable = block.product is not None and block.output.dtype in dtypes.FLOATS and not block.is_traced
         if is_foldable and (folded := _fold(program, block)):
             replacements[block.output] = folded

@@ -32,5 +32,5 @@ def fold_constants(program: Program) -> None:
             program.constants.add(output)
             backing[output], counts[output] = output.nbytes, output.size
         else:
-            program.widened.add(output)
+            program.rematerialized.add(output)
             backing[output], counts[output] = sources, count

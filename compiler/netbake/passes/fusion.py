@@ -12,20 +12,20 @@ from netbake.te.rewrite import substitute
 from netbake.te.tensor import Block
 
 # Longer formulas run out of registers, and take more than linear time to build.
-MOST_NODES = 120
-# Later passes recurse through a formula, in which lowering has spelled these functions and types as arithmetic.
-MOST_DEPTH = 128
+MAX_NODES = 120
+# Later passes recurse through a formula, in which lowering has expanded these functions and types into arithmetic.
+MAX_DEPTH = 128
 _DEPTHS = dict.fromkeys(("exp", "log", "log1p", "tanh", "erf", "float16", "bfloat16"), 16) | {"sin": 24, "cos": 24}
 
 
 def inline_views(program: Program) -> None:
-    """Reshapes, transposes, slices and widened constants cost nothing once they are part of an index or a formula."""
+    """Reshapes, transposes, slices and rematerialised constants cost nothing as part of an index or a formula."""
     for output in list(program.blocks):
         block = program.blocks[output]
         if not program.is_internal(output) or block.reduction is not None:
             continue
         readers = program.readers(output)
-        if output in program.widened:
+        if output in program.rematerialized:
             program.inline(block, readers)
         elif _is_view(block.body):
             program.inline(block, [reader for reader in readers if _can_read_through(reader, block)])
@@ -51,7 +51,7 @@ def inline_maps(program: Program) -> None:
     _inline_maps(program, into_all=False)
 
 
-def inline_leftovers(program: Program) -> None:
+def fuse_prologues(program: Program) -> None:
     """Elementwise work that found no reduction to follow goes into the reduction or the padding that reads it."""
     _inline_maps(program, into_all=True)
 
@@ -92,9 +92,7 @@ def _reads_once(reader: Block, block: Block) -> bool:
     # Padding has more elements than it reads.
     is_larger = math.prod(axis.extent for axis in counters) > block.output.size and (steps or not _has_guards(reader))
     is_repeated = is_larger or not loads[0].variables.issuperset(counters)
-    return (
-        not is_repeated and _size(reader) + _size(block) <= MOST_NODES and _depth(reader) + _depth(block) <= MOST_DEPTH
-    )
+    return not is_repeated and _size(reader) + _size(block) <= MAX_NODES and _depth(reader) + _depth(block) <= MAX_DEPTH
 
 
 def _reads(reader: Block, block: Block) -> list[Load]:
@@ -139,7 +137,7 @@ def _has_guards(block: Block) -> bool:
 def _can_read_through(reader: Block, view: Block) -> bool:
     """A reduction reads each element many times, so it needs constant strides more than it needs to save a copy."""
     if reader.reduction is None:
-        return _size(reader) + _size(view) <= 4 * MOST_NODES
+        return _size(reader) + _size(view) <= 4 * MAX_NODES
     formulas = [view.at(load.indices) for load in _reads(reader, view)]
     return all(_are_regular(formula.indices) for formula in formulas if isinstance(formula, Load))
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from netbake.autoschedule.rows import is_shared
+from netbake.autoschedule.rows import is_common_outer_loop
 from netbake.graph.ir import Graph, Node
 from netbake.passes.aliasing import narrow_operands
 from netbake.passes.program import Program
@@ -18,7 +18,7 @@ from netbake.te.serialize import Json, function_from_json, function_to_json
 from netbake.te.tensor import Block
 from netbake.te.view import View
 
-MOST_BLOCKS = 8
+MAX_BLOCKS = 8
 
 
 class Slot(NamedTuple):
@@ -72,15 +72,15 @@ def cut_kernels(program: Program, graph: Graph) -> Kernels:
     )
     buffers = {tensor: (number, name) for number, (tensor, name) in enumerate(interface)}
     ranks = {node: rank for rank, node in enumerate(graph.nodes)}
-    known = program.constants | program.widened
+    known = program.constants | program.rematerialized
     recipes = {tensor: block for tensor, block in program.blocks.items() if tensor in known}
 
     def argument(tensor: Tensor, layer: str) -> Slot | Recipe:
         if tensor in program.constants:
             return derive(tensor, recipes, lambda weight: weight.name)
-        whole, corner = program.root(tensor)
-        start = sum(at * step for at, step in zip(corner, index.dense_strides(whole.shape), strict=True))
-        return Slot(buffers.setdefault(whole, (len(buffers), layer))[0], start * dtypes.size_of(tensor.dtype))
+        base, offset = program.root(tensor)
+        start = sum(at * step for at, step in zip(offset, index.dense_strides(base.shape), strict=True))
+        return Slot(buffers.setdefault(base, (len(buffers), layer))[0], start * dtypes.size_of(tensor.dtype))
 
     kernels = []
     for blocks in _group(program):
@@ -98,12 +98,17 @@ def _group(program: Program) -> list[list[Block]]:
     """A block joins the kernel of its readers if a schedule could then keep its results in cache, or not store them."""
     groups: list[list[Block]] = []
     group_of: dict[Tensor, list[Block]] = {}
-    for block in reversed(program.running()):
-        hosts = [group_of.get(reader.output) for reader in program.readers(block.output)]
+    for block in reversed(program.runtime_blocks()):
+        consumers = [group_of.get(reader.output) for reader in program.readers(block.output)]
         if block.step is not None and groups and groups[-1][0].step is block.step:
             group = groups[-1]
-        elif hosts and hosts[0] and all(host is hosts[0] for host in hosts) and _joins(program, block, hosts[0]):
-            group = hosts[0]
+        elif (
+            consumers
+            and consumers[0]
+            and all(consumer is consumers[0] for consumer in consumers)
+            and _joins(program, block, consumers[0])
+        ):
+            group = consumers[0]
         else:
             groups.append(group := [])
         group.insert(0, block)
@@ -113,7 +118,7 @@ def _group(program: Program) -> list[list[Block]]:
 
 def _joins(program: Program, block: Block, group: list[Block]) -> bool:
     is_repeated = block.step is not None or group[0].step is not None
-    if is_repeated or not program.is_internal(block.output) or len(group) >= MOST_BLOCKS:
+    if is_repeated or not program.is_internal(block.output) or len(group) >= MAX_BLOCKS:
         return False
     if group[-1].is_traced:
         return False  # the block keeps the kernel that it would have without the trace
@@ -126,7 +131,7 @@ def _joins(program: Program, block: Block, group: list[Block]) -> bool:
         return False
     axes = {axis: axis for axis in group[-1].axes}
     is_one_row = all(sum(extent > 1 for extent in b.output.shape) <= 1 for b in blocks)
-    return is_one_row or any(axis.extent > 1 and is_shared(blocks, axes, axis) for axis in axes)
+    return is_one_row or any(axis.extent > 1 and is_common_outer_loop(blocks, axes, axis) for axis in axes)
 
 
 def _function(program: Program, blocks: Sequence[Block], name: str) -> tuple[Function, list[Tensor]]:
@@ -136,7 +141,7 @@ def _function(program: Program, blocks: Sequence[Block], name: str) -> tuple[Fun
         tensor
         for tensor in written
         if tensor in program.outputs
-        or tensor in program.pieces
+        or tensor in program.subviews
         or any(reader.output not in written for reader in program.readers(tensor))
     ]
     taken: set[str] = set()
@@ -146,7 +151,7 @@ def _function(program: Program, blocks: Sequence[Block], name: str) -> tuple[Fun
     views = {
         own[tensor]: view
         for tensor in params
-        if (view := View.strided(tensor.shape, index.dense_strides(program.root(tensor).whole.shape)))
+        if (view := View.strided(tensor.shape, index.dense_strides(program.root(tensor).base.shape)))
         != View.dense(tensor.shape)
     }
     constants = frozenset(own[tensor] for tensor in reads if tensor in program.constants)

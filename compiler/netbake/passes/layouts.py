@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-from netbake.passes.program import Piece, Program
+from netbake.passes.program import Program, SubView
 from netbake.te import Expr, Tensor, index
 from netbake.te.expr import Const, Load, Var
 from netbake.te.rewrite import rewrite, substitute
@@ -15,7 +15,7 @@ from netbake.te.tensor import Block
 T = TypeVar("T")
 
 # Fewer channels than this would leave most of a vector empty.
-LEAST_CHANNELS = 8
+MIN_CHANNELS = 8
 
 
 def choose_layouts(program: Program) -> None:
@@ -24,10 +24,10 @@ def choose_layouts(program: Program) -> None:
     permuted: dict[Tensor, Tensor] = {}
 
     def order_of(tensor: Tensor) -> Sequence[int]:
-        return orders.get(program.root(tensor).whole, range(tensor.ndim))
+        return orders.get(program.root(tensor).base, range(tensor.ndim))
 
     def new(tensor: Tensor) -> Tensor:
-        if tensor not in permuted and program.root(tensor).whole in orders:
+        if tensor not in permuted and program.root(tensor).base in orders:
             permuted[tensor] = Tensor(tensor.name, _permute(tensor.shape, order_of(tensor)), tensor.dtype)
         return permuted.get(tensor, tensor)
 
@@ -37,9 +37,9 @@ def choose_layouts(program: Program) -> None:
         )
 
     decided = set(program.outputs)
-    for block in program.running():
+    for block in program.runtime_blocks():
         is_filler = all(tensor in program.constants for tensor in block.inputs)  # such as the border of a padding
-        if not is_filler and (root := program.root(block.output).whole) not in decided:
+        if not is_filler and (root := program.root(block.output).base) not in decided:
             decided.add(root)
             reads = [_permute(load.indices, order_of(load.tensor)) for load in _by_size(program, block)]
             if (axis := _weighted_axis(program, block)) is None and reads:
@@ -51,9 +51,11 @@ def choose_layouts(program: Program) -> None:
         Block(new(b.output), _permute(b.axes, order_of(b.output)), rewrite(b.body, read), b.step)
         for b in program.blocks.values()
     ]
-    pieces = {new(t): Piece(new(whole), _permute(corner, order_of(t))) for t, (whole, corner) in program.pieces.items()}
+    subviews = {
+        new(t): SubView(new(base), _permute(offset, order_of(t))) for t, (base, offset) in program.subviews.items()
+    }
     program.nodes = {permuted.get(tensor, tensor): nodes for tensor, nodes in program.nodes.items()}
-    program.pieces = pieces
+    program.subviews = subviews
     program.reset(blocks)
 
 
@@ -66,7 +68,7 @@ def _weighted_axis(program: Program, block: Block) -> int | None:
     for factor in block.product or ():
         if factor.loads and all(load.tensor in program.constants for load in factor.loads):
             linear = {term for load in factor.loads for at in load.indices for term in index.parts(at)[0]}
-            axes = [n for n, var in enumerate(block.axes) if var in linear and var.extent >= LEAST_CHANNELS]
+            axes = [n for n, var in enumerate(block.axes) if var in linear and var.extent >= MIN_CHANNELS]
             return axes[-1] if axes else None
     return None
 

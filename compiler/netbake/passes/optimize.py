@@ -8,7 +8,7 @@ from netbake.graph.ir import Graph
 from netbake.passes.aliasing import drop_copies, split_concatenations
 from netbake.passes.batch_norm import fold_batch_norm
 from netbake.passes.constants import fold_constants
-from netbake.passes.fusion import fuse_epilogues, inline_leftovers, inline_maps, inline_views
+from netbake.passes.fusion import fuse_epilogues, fuse_prologues, inline_maps, inline_views
 from netbake.passes.kernels import Kernels, cut_kernels
 from netbake.passes.layouts import choose_layouts
 from netbake.passes.program import drop_unused, expand
@@ -25,7 +25,7 @@ GRAPH_PASSES = (
     fuse_epilogues,
     fold_batch_norm,
     defer_scales,
-    inline_leftovers,
+    fuse_prologues,
     drop_copies,
     drop_unused,
     choose_layouts,  # last, since fusion has removed most of the tensors

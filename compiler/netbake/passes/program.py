@@ -17,11 +17,11 @@ from netbake.te.rewrite import rewrite
 from netbake.te.tensor import Block
 
 
-class Piece(NamedTuple):
-    """Says that a tensor is stored as the box of `whole` that starts at `corner`."""
+class SubView(NamedTuple):
+    """Says that a tensor is stored as the box of `base` that starts at `offset`."""
 
-    whole: Tensor
-    corner: tuple[int, ...]
+    base: Tensor
+    offset: tuple[int, ...]
 
 
 @dataclass(eq=False)
@@ -34,8 +34,8 @@ class Program:
     for_size: bool
     blocks: dict[Tensor, Block] = field(default_factory=dict)
     nodes: dict[Tensor, tuple[Node, ...]] = field(default_factory=dict)  # whose work each block does
-    pieces: dict[Tensor, Piece] = field(default_factory=dict)
-    widened: set[Tensor] = field(default_factory=set)  # constants that are cheaper to compute than to store
+    subviews: dict[Tensor, SubView] = field(default_factory=dict)
+    rematerialized: set[Tensor] = field(default_factory=set)  # constants that are cheaper to compute than to store
     _readers: dict[Tensor, dict[Tensor, None]] = field(default_factory=lambda: collections.defaultdict(dict))
 
     def __str__(self) -> str:
@@ -49,13 +49,13 @@ class Program:
     def readers(self, tensor: Tensor) -> list[Block]:
         return [self.blocks[reader] for reader in self._readers[tensor]]
 
-    def running(self) -> list[Block]:
+    def runtime_blocks(self) -> list[Block]:
         """The blocks that are left for run time."""
         return [block for block in self.blocks.values() if block.output not in self.constants]
 
     def is_internal(self, tensor: Tensor) -> bool:
         """Whether nothing but its readers needs the tensor to be stored."""
-        is_result = tensor in self.pieces or tensor in self.outputs or tensor in self.constants
+        is_result = tensor in self.subviews or tensor in self.outputs or tensor in self.constants
         block = self.blocks.get(tensor)
         return not is_result and block is not None and not block.is_history and not block.is_traced
 
@@ -74,11 +74,11 @@ class Program:
         """Puts the formula into these readers, and drops the block if no others are left."""
         for reader in (reader for reader in readers if not reader.is_traced):  # which would run it in plain loops
             self.put(reader.inline(producer))
-            self.credit(reader.output, producer.output)
+            self.merge_provenance(reader.output, producer.output)
         if not self._readers[producer.output] and self.is_internal(producer.output):
             self.remove(producer.output)
 
-    def credit(self, tensor: Tensor, source: Tensor) -> None:
+    def merge_provenance(self, tensor: Tensor, source: Tensor) -> None:
         """Notes that the block of `tensor` has taken over the work of the block of `source`."""
         self.nodes[tensor] = tuple(dict.fromkeys([*self.nodes.get(source, ()), *self.nodes.get(tensor, ())]))
 
@@ -92,13 +92,13 @@ class Program:
         for block in blocks:
             self.put(block)
 
-    def root(self, tensor: Tensor) -> Piece:
+    def root(self, tensor: Tensor) -> SubView:
         """The tensor that owns the memory, and where this one lies in it."""
-        corner = (0,) * tensor.ndim
-        while tensor in self.pieces:
-            tensor, shift = self.pieces[tensor]
-            corner = tuple(a + b for a, b in zip(corner, shift, strict=True))
-        return Piece(tensor, corner)
+        offset = (0,) * tensor.ndim
+        while tensor in self.subviews:
+            tensor, shift = self.subviews[tensor]
+            offset = tuple(a + b for a, b in zip(offset, shift, strict=True))
+        return SubView(tensor, offset)
 
     def _unlink(self, output: Tensor) -> None:
         for tensor in self.blocks[output].inputs if output in self.blocks else ():
@@ -139,8 +139,8 @@ def _without_empty_reads(body: Expr) -> Expr:
 def drop_unused(program: Program) -> None:
     needed, pending = set(), [*program.outputs, *(x for x, block in program.blocks.items() if block.is_traced)]
     parts = collections.defaultdict(list)
-    for tensor, piece in program.pieces.items():
-        parts[piece.whole].append(tensor)
+    for tensor, subview in program.subviews.items():
+        parts[subview.base].append(tensor)
     while pending:
         if (tensor := pending.pop()) not in needed:
             needed.add(tensor)

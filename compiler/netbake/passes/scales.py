@@ -16,7 +16,7 @@ def defer_scales(program: Program) -> None:
         is_free = program.is_internal(output) and len(readers) == 1 and not readers[0].is_traced
         if is_free and output.dtype in dtypes.FLOATS and (reader := _deferred(block, readers[0])):
             program.put(reader)
-            program.credit(reader.output, output)
+            program.merge_provenance(reader.output, output)
             program.remove(output)
 
 

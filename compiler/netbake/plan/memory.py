@@ -20,7 +20,7 @@ class Address(NamedTuple):
     offset: int
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     scratch: Address
     arguments: tuple[Address, ...]
 
@@ -29,7 +29,7 @@ class Call(NamedTuple):
 class Memory:
     """The runtime copies the state to `state_in` before a run, and from `state_out` after it."""
 
-    calls: tuple[Call, ...]
+    calls: tuple[KernelCall, ...]
     arena_bytes: int
     state_bytes: int
     state_in: int
@@ -84,7 +84,8 @@ def plan_memory(model: Kernels, calls: Sequence[tuple[int, Sequence[Slot | Addre
 
     return Memory(
         tuple(
-            Call(Address("arena", 0, offsets["scratch", n]), (*map(address, call[1]),)) for n, call in enumerate(calls)
+            KernelCall(Address("arena", 0, offsets["scratch", n]), (*map(address, call[1]),))
+            for n, call in enumerate(calls)
         ),
         max(offsets[key] + life.size for key, life in lives.items()),
         state_bytes,

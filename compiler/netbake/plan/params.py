@@ -80,7 +80,7 @@ class ParamLayout:
         self._alignment = alignment_for(target)
 
     def offset_of(self, tensor: Tensor, recipe: Recipe, view: View) -> int:
-        identity = json.dumps([recipe_to_json(recipe), view.digits])
+        identity = json.dumps([recipe_to_json(recipe), view.dims])
         if identity not in self._params:
             self._end += -self._end % max(self._alignment, dtypes.size_of(tensor.dtype))
             self._params[identity] = Param(tensor, recipe, view, self._end)

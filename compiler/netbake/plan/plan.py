@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from netbake.passes.recipe import recipe_from_json, recipe_to_json
-from netbake.plan.memory import Address, Call, Memory
+from netbake.plan.memory import Address, KernelCall, Memory
 from netbake.plan.params import FILE_HEADER_BYTES, Param, Storage
 from netbake.target import Target
 from netbake.target.cores import ALIGNMENT
@@ -82,7 +82,9 @@ class Plan:
     @staticmethod
     def from_json(data: Json) -> Plan:
         calls, *sizes = data["memory"]
-        calls = tuple(Call(Address(*scratch), tuple(Address(*a) for a in arguments)) for scratch, arguments in calls)
+        calls = tuple(
+            KernelCall(Address(*scratch), tuple(Address(*a) for a in arguments)) for scratch, arguments in calls
+        )
         return Plan(
             data["name"],
             tuple(map(_tensor_from_json, data["inputs"])),

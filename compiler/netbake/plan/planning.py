@@ -84,7 +84,7 @@ def schedule_kernels(model: Kernels, targets: Sequence[Target], goal: Goal, reco
     done: dict[str, Scheduled] = {}
 
     def schedule(kernel: Kernel, given: Mapping[int, View]) -> Scheduled:
-        key = json.dumps([function_to_json(kernel.function), {n: view.digits for n, view in given.items()}])
+        key = json.dumps([function_to_json(kernel.function), {n: view.dims for n, view in given.items()}])
         if key not in done:
             with blame(layer=kernel.layers[0] if kernel.layers else ""):
                 done[key] = _schedule(kernel, targets, goal, given, records)

@@ -52,7 +52,7 @@ class BuiltFunction:
         self._threads = (os.cpu_count() or 1) if is_parallel else 1
         self._pool = library.Pool(self._threads)
         with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
-            text = back_end(target).spell_module(Module((dataclasses.replace(function, name=_SYMBOL),)), target)
+            text = back_end(target).emit_module(Module((dataclasses.replace(function, name=_SYMBOL),)), target)
             compile_text(path := Path(folder, "function.o"), "function", text, target, cc=())
             self._call = ctypes.CFUNCTYPE(ctypes.c_int32)(library.load([path], [_SYMBOL], owner=self)[0])
 

@@ -90,7 +90,7 @@ def register_instruction(
 
     It returns None, a handle or a value, or a list of them. A pure instruction changes no loop, so it can be dropped if
     nothing uses its results. `sample` takes the same arguments and draws the `decision` that `apply` is then given.
-    `as_python` takes them without the schedule, and spells the call; the repr of a handle is its variable.
+    `as_python` takes them without the schedule, and formats the call; the repr of a handle is its variable.
     """
     if not isinstance(name, str) or not name.isidentifier():
         raise NetbakeError(f"the name of an instruction must be an identifier, not {name!r}")
@@ -119,7 +119,7 @@ def get_instruction(name: str) -> InstructionKind:
     return _KINDS.entries[name]
 
 
-def spell_call(method: str, /, *inputs: Argument, **attributes: Argument) -> str:
+def format_call(method: str, /, *inputs: Argument, **attributes: Argument) -> str:
     arguments = [*map(repr, inputs), *(f"{name}={value!r}" for name, value in attributes.items())]
     return f"schedule.{method}({', '.join(arguments)})"
 

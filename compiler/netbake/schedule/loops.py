@@ -11,10 +11,10 @@ from netbake.te import index
 from netbake.te.expr import Var
 
 # Past these, compiling takes minutes and nothing runs faster.
-MOST_LANES = 1024
-MOST_UNROLLED_COPIES = 4096
+MAX_LANES = 1024
+MAX_UNROLLED_COPIES = 4096
 # Counters are 32 bits wide on some targets.
-MOST_ITERATIONS = 2**31 - 1
+MAX_ITERATIONS = 2**31 - 1
 
 
 def split(state: State, loop: Loop, factors: Sequence[int | None]) -> list[Loop]:
@@ -27,7 +27,7 @@ def split(state: State, loop: Loop, factors: Sequence[int | None]) -> list[Loop]
     extents = [-(-var.extent // math.prod(given)) if factor is None else factor for factor in factors]
     if math.prod(extents) < var.extent:
         raise NetbakeError(f'the factors {extents} do not cover the {var.extent} iterations of "{var.name}"')
-    if math.prod(extents) > max(var.extent, MOST_ITERATIONS):
+    if math.prod(extents) > max(var.extent, MAX_ITERATIONS):
         raise NetbakeError(f'the factors {extents} are far too large for the {var.extent} iterations of "{var.name}"')
     parts = [state.new_loop(f"{var.name}.{number}", extent) for number, extent in enumerate(extents)]
     value = index.ravel(parts, extents)
@@ -78,7 +78,7 @@ def mark(state: State, loop: Loop, kind: LoopKind) -> None:
 
 def runs_in_parallel(stage: Stage) -> bool:
     """Whether a loop of another stage around this one is parallel."""
-    return any(host.kind(var) is LoopKind.PARALLEL for host, var in stage.enclosing())
+    return any(consumer.kind(var) is LoopKind.PARALLEL for consumer, var in stage.enclosing())
 
 
 def _check_kinds(stage: Stage, loops: Sequence[Var], kinds: dict[Var, LoopKind]) -> None:
@@ -86,13 +86,13 @@ def _check_kinds(stage: Stage, loops: Sequence[Var], kinds: dict[Var, LoopKind])
         if kinds.get(var) is LoopKind.VECTORIZED:
             if any(inner.extent > 1 for inner in loops[position + 1 :]):
                 raise NetbakeError(f'the vectorised loop "{var.name}" must be the innermost one')
-            if var.extent > MOST_LANES:
-                raise NetbakeError(f'"{var.name}" is too long for a vector of {MOST_LANES}', hint="Split it first.")
+            if var.extent > MAX_LANES:
+                raise NetbakeError(f'"{var.name}" is too long for a vector of {MAX_LANES}', hint="Split it first.")
         around = [var, *(outer for outer in loops[:position] if outer.extent > 1)]
         if kinds.get(var) is LoopKind.PARALLEL and not stage.reducing.isdisjoint(around):
             raise NetbakeError(f'the parallel loop "{var.name}" must be an output loop outside the reduction')
-    if math.prod(var.extent for var in loops if kinds.get(var) is LoopKind.UNROLLED) > MOST_UNROLLED_COPIES:
-        raise NetbakeError(f'unrolling would copy "{stage.name}" more than {MOST_UNROLLED_COPIES} times')
+    if math.prod(var.extent for var in loops if kinds.get(var) is LoopKind.UNROLLED) > MAX_UNROLLED_COPIES:
+        raise NetbakeError(f'unrolling would copy "{stage.name}" more than {MAX_UNROLLED_COPIES} times')
 
 
 def _free(state: State, loop: Loop) -> None:

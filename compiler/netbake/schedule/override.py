@@ -12,7 +12,7 @@ from netbake.schedule.schedule import Schedule
 from netbake.te import Function
 
 
-class GuidedSchedule(Schedule):
+class OverrideSchedule(Schedule):
     """Puts `decisions` in place of a rule's own, where they fit. A decision of None is sampled.
 
     They go by the `name` of a choice, or else by the kind of instruction and its number, as in "sample_categorical 2".
@@ -21,7 +21,7 @@ class GuidedSchedule(Schedule):
     def __init__(self, function: Function, decisions: Mapping[str, Argument], *, seed: int = 0) -> None:
         super().__init__(function, seed=seed)
         self.names: dict[Instruction, str] = {}  # of each instruction that samples
-        self.departures: dict[str, Argument] = {}  # the decisions that are not the rule's own
+        self.overrides: dict[str, Argument] = {}  # the decisions that are not the rule's own
         self._decisions, self._counts = decisions, collections.Counter[str]()
 
     def apply(
@@ -42,5 +42,5 @@ class GuidedSchedule(Schedule):
         instruction = self.trace.instructions[-1]
         self.names[instruction] = name
         if (made := self.trace.get_decision(instruction)) != decision:
-            self.departures[name] = made
+            self.overrides[name] = made
         return results

@@ -38,37 +38,37 @@ def inlined(state: State, stage: Stage) -> dict[Stage, Block]:
     return dict(zip(readers, merged, strict=True))
 
 
-def compute_at(state: State, stage: Stage, site: Loop) -> None:
-    check_site(state, stage, site)
-    around = [site.var, *site.stage.loops[: site.stage.loops.index(site.var)]]
-    around += [outer.var for outer in site.stage.enclosing()]
+def compute_at(state: State, stage: Stage, attach_point: Loop) -> None:
+    check_attach_point(state, stage, attach_point)
+    around = [attach_point.var, *attach_point.stage.loops[: attach_point.stage.loops.index(attach_point.var)]]
+    around += [outer.var for outer in attach_point.stage.enclosing()]
     around += [] if stage.block.step is None else [stage.block.step]
     reads = [at for reader in state.readers(stage.block.output) for at in reader.reads(stage.block.output)]
     box = [_span([at[axis] for at in reads], extent, around) for axis, extent in enumerate(stage.block.output.shape)]
-    stage.site = site
-    state.cover(stage, tuple(start for start, _ in box), tuple(extent for _, extent in box))
+    stage.attach_point = attach_point
+    state.set_region(stage, tuple(start for start, _ in box), tuple(extent for _, extent in box))
 
 
-def check_site(state: State, stage: Stage, site: Loop) -> None:
+def check_attach_point(state: State, stage: Stage, attach_point: Loop) -> None:
     """Refuses a loop at which `stage` cannot be computed."""
     _check_movable(state, stage)
-    host, var = site
+    consumer, var = attach_point
     if not stage.is_untouched:
         raise NetbakeError(f'call compute_at on "{stage.name}" before changing its loops')
-    if stage.block.step is not host.block.step:
-        raise NetbakeError(f'"{stage.name}" and "{host.name}" are not in the same repeat')
-    outer = host.loops[: host.loops.index(var) + 1]
-    if any(host.kind(loop) is LoopKind.VECTORIZED for loop in outer):
+    if stage.block.step is not consumer.block.step:
+        raise NetbakeError(f'"{stage.name}" and "{consumer.name}" are not in the same repeat')
+    outer = consumer.loops[: consumer.loops.index(var) + 1]
+    if any(consumer.kind(loop) is LoopKind.VECTORIZED for loop in outer):
         raise NetbakeError("nothing can be computed inside a vectorised loop")
     for reader in state.readers(stage.block.output):
-        if reader is not host and site not in reader.enclosing():
+        if reader is not consumer and attach_point not in reader.enclosing():
             raise NetbakeError(
                 f'"{reader.name}" reads "{stage.name}" outside the loop "{var.name}"',
                 hint="Place readers before what they read.",
             )
-    is_read_after = any(load.tensor is stage.block.output for load in host.result().loads)
-    if is_read_after and not host.reducing.isdisjoint(outer):
-        raise NetbakeError(f'"{host.name}" reads "{stage.name}" after the reduction that holds "{var.name}"')
+    is_read_after = any(load.tensor is stage.block.output for load in consumer.result().loads)
+    if is_read_after and not consumer.reducing.isdisjoint(outer):
+        raise NetbakeError(f'"{consumer.name}" reads "{stage.name}" after the reduction that holds "{var.name}"')
 
 
 def _check_movable(state: State, stage: Stage) -> None:
@@ -76,9 +76,9 @@ def _check_movable(state: State, stage: Stage) -> None:
         raise NetbakeError(f'"{stage.name}" is a result, so all of it must be stored')
     if stage.block.is_traced:
         raise NetbakeError(f'"{stage.name}" is traced, so each of its elements must be computed just once')
-    if stage.site is not None:
-        raise NetbakeError(f'"{stage.name}" is already computed at "{stage.site.var.name}"')
-    if state.guests(stage):
+    if stage.attach_point is not None:
+        raise NetbakeError(f'"{stage.name}" is already computed at "{stage.attach_point.var.name}"')
+    if state.attached_stages(stage):
         raise NetbakeError(f'"{stage.name}" cannot move, because another block is computed inside it')
 
 

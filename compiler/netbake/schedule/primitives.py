@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from netbake.errors import NetbakeError
 from netbake.schedule import loops, placement, sampling, storage
-from netbake.schedule.instruction import BlockHandle, InstructionKind, LoopHandle, register_instruction, spell_call
+from netbake.schedule.instruction import BlockHandle, InstructionKind, LoopHandle, format_call, register_instruction
 from netbake.schedule.sampling import Place
 from netbake.schedule.state import Loop, LoopKind, Stage
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def _method(**forms: Any) -> Callable[[Callable[..., Any]], InstructionKind]:
     def register(apply: Callable[..., Any]) -> InstructionKind:
         name = apply.__name__
-        return register_instruction(name, as_python=functools.partial(spell_call, name), **forms)(apply)
+        return register_instruction(name, as_python=functools.partial(format_call, name), **forms)(apply)
 
     return register
 

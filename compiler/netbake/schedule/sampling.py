@@ -121,15 +121,15 @@ def sample_compute_location(schedule: Schedule, block: BlockHandle, *, decision:
 def _locations(schedule: Schedule, block: BlockHandle) -> dict[int, Loop | Place]:
     """By decision. Legal loops are numbered from 0, block by block and outermost first."""
     state, stage = schedule.state, schedule.stage(block)
-    places, sites = [Place.ROOT], []
+    places, attach_points = [Place.ROOT], []
     with contextlib.suppress(NetbakeError):
         placement.inlined(state, stage)
         places.append(Place.INLINE)
-    for site in (Loop(host, var) for host in state.stages for var in host.loops):
+    for attach_point in (Loop(consumer, var) for consumer in state.stages for var in consumer.loops):
         with contextlib.suppress(NetbakeError):
-            placement.check_site(state, stage, site)
-            sites.append(site)
-    return {**{place.value: place for place in places}, **dict(enumerate(sites))}
+            placement.check_attach_point(state, stage, attach_point)
+            attach_points.append(attach_point)
+    return {**{place.value: place for place in places}, **dict(enumerate(attach_points))}
 
 
 def _is_count(value: object) -> bool:

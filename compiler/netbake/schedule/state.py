@@ -39,7 +39,7 @@ class Stage:
     block: Block
     origin: tuple[Expr, ...] = ()
     extents: tuple[int, ...] = ()
-    site: Loop | None = None  # the loop of another stage that this one runs inside
+    attach_point: Loop | None = None  # the loop of another stage that this one runs inside
     loops: list[Var] = field(default_factory=list)
     reducing: set[Var] = field(default_factory=set)
     kinds: dict[Var, LoopKind] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class Stage:
         body, reduction = self.block.body, self.block.reduction
         if reduction is None:
             return substitute(body, self.values)
-        # A stand-in keeps the loops that `total` speaks of from being taken for axes of the same name.
+        # `total` is already in terms of loops, which may be named like axes, so it goes in after the substitution.
         stand_in = Load(Tensor("total", (), reduction.dtype), (), 1)
         total = identity(reduction.combiner, reduction.dtype) if total is None else total
         return replace(substitute(replace(body, reduction, stand_in), self.values), stand_in, total)
@@ -86,13 +86,13 @@ class Stage:
 
     def enclosing(self) -> Iterator[Loop]:
         """The loops of other stages around this one, innermost first."""
-        if self.site is not None:
-            host, var = self.site
-            yield from (Loop(host, outer) for outer in host.loops[host.loops.index(var) :: -1])
-            yield from host.enclosing()
+        if self.attach_point is not None:
+            consumer, var = self.attach_point
+            yield from (Loop(consumer, outer) for outer in consumer.loops[consumer.loops.index(var) :: -1])
+            yield from consumer.enclosing()
 
     def redefine(self, values: Mapping[Var, Expr]) -> None:
-        """Spells old loops in terms of new ones."""
+        """Substitutes expressions of new loops for old ones."""
         in_new_loops = substituter(values)
         self.values = {axis: in_new_loops(value) for axis, value in self.values.items()}
         self.guards = [in_new_loops(guard) for guard in self.guards]
@@ -111,11 +111,11 @@ class State:
 
     def add_stage(self, block: Block, position: int) -> Stage:
         stage = Stage(block)
-        self.cover(stage, (index.ZERO,) * len(block.axes), block.output.shape)
+        self.set_region(stage, (index.ZERO,) * len(block.axes), block.output.shape)
         self.stages.insert(position, stage)
         return stage
 
-    def cover(self, stage: Stage, origin: tuple[Expr, ...], extents: tuple[int, ...]) -> None:
+    def set_region(self, stage: Stage, origin: tuple[Expr, ...], extents: tuple[int, ...]) -> None:
         """Gives a stage one plain loop for each axis of a box, and one for each axis of its reduction."""
         self._loop_names -= {var.name for var in stage.loops}
         stage.origin, stage.extents = origin, extents
@@ -148,11 +148,17 @@ class State:
     def readers(self, tensor: Tensor) -> list[Stage]:
         return [stage for stage in self.stages if tensor in stage.block.inputs]
 
-    def guests(self, host: Stage) -> list[Stage]:
-        """The stages that are computed at the loops of `host`."""
-        return [stage for stage in self.stages if stage.site is not None and stage.site.stage is host]
+    def attached_stages(self, consumer: Stage) -> list[Stage]:
+        """The stages that are computed at the loops of `consumer`."""
+        return [
+            stage for stage in self.stages if stage.attach_point is not None and stage.attach_point.stage is consumer
+        ]
 
     def free_loops(self, stage: Stage) -> list[Var]:
         """The loops that may still change: those around another stage have fixed the box that it computes."""
-        sites = [stage.loops.index(guest.site.var) for guest in self.guests(stage) if guest.site is not None]
-        return stage.loops[max(sites, default=-1) + 1 :]
+        attach_points = [
+            stage.loops.index(producer.attach_point.var)
+            for producer in self.attached_stages(stage)
+            if producer.attach_point is not None
+        ]
+        return stage.loops[max(attach_points, default=-1) + 1 :]

@@ -59,8 +59,8 @@ def view_of(state: State, tensor: Tensor) -> View:
     if reader is None or not (reads := reader.reads(tensor)):
         return View.dense(shape)
     indices = reads[0] if source is None else source.local(reads[0])
-    digits = [digit for axis, at in enumerate(indices) for digit in _digits(reader, axis, at, shape[axis])]
-    return View.packed([digit for _, digit in sorted(digits, key=lambda item: item[0])])
+    dims = [dim for axis, at in enumerate(indices) for dim in _layout_dims(reader, axis, at, shape[axis])]
+    return View.packed([dim for _, dim in sorted(dims, key=lambda item: item[0])])
 
 
 def address_of(state: State, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
@@ -68,8 +68,8 @@ def address_of(state: State, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
     return view_of(state, tensor).address(indices if source is None else source.local(indices))
 
 
-def _digits(reader: Stage, axis: int, at: Expr, extent: int) -> list[tuple[int, tuple[int, int, int]]]:
-    """Cuts an axis where the reader's loops do. Each digit comes with the depth of the last loop that moves it."""
+def _layout_dims(reader: Stage, axis: int, at: Expr, extent: int) -> list[tuple[int, tuple[int, int, int]]]:
+    """Cuts an axis where the reader's loops do. Each dimension comes with the depth of the last loop that moves it."""
     terms, _ = index.parts(at)
     depths = {var: depth for depth, var in enumerate(reader.loops)}
     units = [1]
@@ -80,13 +80,13 @@ def _digits(reader: Stage, axis: int, at: Expr, extent: int) -> list[tuple[int, 
             )
             if divides_exactly or term is reader.loops[-1]:
                 units.append(factor)
-    digits = []
+    dims = []
     for unit, above in itertools.pairwise([*units, None]):
         assert unit is not None
         movers = [term for term, factor in terms.items() if unit <= abs(factor) and (not above or abs(factor) < above)]
         depth = max((depths.get(var, -1) for term in movers for var in term.variables), default=-1)
-        digits.append((depth, (axis, unit, above // unit if above else -(-extent // unit))))
-    return digits[::-1]
+        dims.append((depth, (axis, unit, above // unit if above else -(-extent // unit))))
+    return dims[::-1]
 
 
 def _input_named(stage: Stage, name: str) -> Tensor:

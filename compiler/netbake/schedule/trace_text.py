@@ -17,9 +17,9 @@ from netbake.schedule.instruction import (
     Instruction,
     LoopHandle,
     ValueHandle,
+    format_call,
     get_instruction,
     map_leaves,
-    spell_call,
 )
 
 VERSION = 1
@@ -64,7 +64,7 @@ def write_python(steps: Sequence[Step]) -> str:
                 _encode(arguments)  # what JSON can hold has a repr that runs
             inputs, attributes = map_leaves(arguments, _runnable)
             if kind.as_python is None:
-                call = spell_call("apply", kind.name, *inputs, **attributes)
+                call = format_call("apply", kind.name, *inputs, **attributes)
             else:
                 call = kind.as_python(*inputs, **attributes)
         results = _name_results(instruction, names)

@@ -30,11 +30,11 @@ os._exit(0)
 
 
 def check_machine(machine: Machine) -> None:
-    complaint = _complaint(machine)
+    complaint = _llvm_stderr(machine)
     if not complaint:
         return
     # Asked for the CPU "help", LLVM lists the CPUs and then the features.
-    listing = _complaint(Machine(machine.triple, "help", (), "")).partition("Available features")
+    listing = _llvm_stderr(Machine(machine.triple, "help", (), "")).partition("Available features")
     cpus, features = (re.findall(r"^  (\S+) +- ", part, re.MULTILINE) for part in listing[::2])
     architecture = machine.triple.partition("-")[0]
     if machine.cpu == "help" or "not a recognized processor" in complaint:
@@ -47,7 +47,7 @@ def check_machine(machine: Machine) -> None:
     raise NetbakeError(f'LLVM cannot compile for "{machine.triple}" with these options', hint=complaint.splitlines()[0])
 
 
-def _complaint(machine: Machine) -> str:
+def _llvm_stderr(machine: Machine) -> str:
     request = json.dumps([[*map(str, sys.path)], *machine])
     result = subprocess.run(
         [sys.executable, "-I", "-c", _PROGRAM], input=request, capture_output=True, text=True, errors="replace"

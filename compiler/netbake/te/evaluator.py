@@ -14,7 +14,7 @@ from netbake.errors import NetbakeError
 from netbake.te import dtypes, index, semantics
 from netbake.te.dtypes import Array
 from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Var
-from netbake.te.function import Function, turns
+from netbake.te.function import Function, group_by_scan
 from netbake.te.rewrite import substitute
 from netbake.te.tensor import Block, Tensor, identity
 
@@ -41,7 +41,7 @@ def run_blocks(blocks: Sequence[Block], given: Values, wanted: Iterable[Tensor])
     """The values of the `wanted` tensors. Others are let go after their last use."""
     values, wanted = dict(given), list(wanted)
     uses = collections.Counter([*wanted, *(tensor for block in blocks for tensor in block.inputs)])
-    for step, group in turns(blocks):
+    for step, group in group_by_scan(blocks):
         if step is None:
             values[group[0].output] = _Grid(group[0].axes, values).fill(group[0].body)
         else:

@@ -41,14 +41,14 @@ class Function:
     def __repr__(self) -> str:
         params = (repr(p) if isinstance(p, Tensor) else f"{p.name}: {p.dtype}" for p in self.params)
         lines = [f"def {self.name}({', '.join(params)}):"]
-        for step, blocks in turns(self.blocks):
+        for step, blocks in group_by_scan(self.blocks):
             if step is not None:
                 lines.append(f"    for {step.name} in range({step.extent}):")
             lines += [f"{'    ' * (1 if step is None else 2)}{block!r}" for block in blocks]
         return "\n".join(lines)
 
 
-def turns(blocks: Iterable[Block]) -> Iterator[tuple[Var | None, list[Block]]]:
+def group_by_scan(blocks: Iterable[Block]) -> Iterator[tuple[Var | None, list[Block]]]:
     """The blocks of each repeat with its step, and each other block by itself."""
     for step, group in itertools.groupby(blocks, key=lambda block: block.step):
         if step is None:
@@ -82,7 +82,7 @@ def unique_name(name: str, taken: set[str]) -> str:
 
 
 def rename_blocks(blocks: Sequence[Block], tensors: Mapping[Tensor, Tensor], first_repeat: int = 1) -> list[Block]:
-    """The same formulas on other tensors, with repeats numbered in order, so that equal functions are spelled alike."""
+    """The same formulas on other tensors, with repeats numbered in order, so that equal functions print alike."""
     steps: dict[Var, Var] = {}
     renamed = []
     for block in blocks:

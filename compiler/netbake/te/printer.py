@@ -1,4 +1,4 @@
-"""Prints expressions much as Python would spell them."""
+"""Prints expressions much as Python would write them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 
 
 def show(expr: Expr, context: int = 0) -> str:
-    text, precedence = _spell(expr)
+    text, precedence = _format(expr)
     return f"({text})" if precedence < context else text
 
 
@@ -34,14 +34,14 @@ def show_element(name: str, indices: tuple[Expr, ...], width: int = 1) -> str:
     return f"{name}[{', '.join(map(show, indices)) or '()'}{f' :+ {width}' if width > 1 else ''}]"
 
 
-def _spell(expr: Expr) -> tuple[str, int]:
+def _format(expr: Expr) -> tuple[str, int]:
     match expr:
         case Const(value, dtype):
             return f"{value:.9g}" if dtype == "float32" and not value.is_integer() else repr(value), _ATOM
         case Var(name) | Scalar(name):
             return name, _ATOM
         case Affine(terms, offset):
-            return _spell_sum(terms, offset), _SUM
+            return _format_sum(terms, offset), _SUM
         case Load(tensor, indices, width):
             return show_element(tensor.name, indices, width), _ATOM
         case Lookup(position=position):
@@ -53,8 +53,8 @@ def _spell(expr: Expr) -> tuple[str, int]:
             return f"trace([{', '.join(map(show, args))}], {action!r}{f', name={name!r}' if name else ''})", _ATOM
         case Op("nonnegative", (Affine(terms, offset),)):
             if terms[0][1] > 0:
-                return f"{_spell_sum(terms, 0)} >= {-offset}", _COMPARISON
-            return f"{_spell_sum(tuple((term, -factor) for term, factor in terms), 0)} < {offset + 1}", _COMPARISON
+                return f"{_format_sum(terms, 0)} >= {-offset}", _COMPARISON
+            return f"{_format_sum(tuple((term, -factor) for term, factor in terms), 0)} < {offset + 1}", _COMPARISON
         case Op(name, (a, b)) if name in _INFIX:
             symbol, precedence = _INFIX[name]
             return f"{show(a, precedence)} {symbol} {show(b, precedence + 1)}", precedence
@@ -64,7 +64,7 @@ def _spell(expr: Expr) -> tuple[str, int]:
     raise AssertionError(type(expr))
 
 
-def _spell_sum(terms: tuple[tuple[Expr, int], ...], offset: int) -> str:
+def _format_sum(terms: tuple[tuple[Expr, int], ...], offset: int) -> str:
     pieces = [
         (factor, show(term, _PRODUCT) + (f" * {abs(factor)}" if abs(factor) != 1 else "")) for term, factor in terms
     ]

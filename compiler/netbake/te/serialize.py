@@ -10,7 +10,7 @@ from netbake.te.dtypes import FLOATS
 from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Var
 from netbake.te.function import Function
 from netbake.te.tensor import Block, Tensor
-from netbake.te.view import Digit, View
+from netbake.te.view import LayoutDim, View
 
 Json = dict[str, Any]
 
@@ -61,11 +61,11 @@ def function_from_json(data: Json) -> Function:
 
 
 def view_to_json(view: View) -> list[list[int]]:
-    return [list(digit) for digit in view.digits]
+    return [list(dim) for dim in view.dims]
 
 
-def view_from_json(digits: list[list[int]]) -> View:
-    return View(tuple(Digit(*digit) for digit in digits))
+def view_from_json(dims: list[list[int]]) -> View:
+    return View(tuple(LayoutDim(*dim) for dim in dims))
 
 
 def _fields(expr: Expr) -> list[Any]:

@@ -256,7 +256,7 @@ def compute(shape: Iterable[int], element: Callable[..., Expr | float], *, name:
 
 
 def _own_traces(body: Expr, name: str) -> Expr:
-    """Numbers the traces in order, so that equal formulas are spelled alike, and names those that will print."""
+    """Numbers the traces in order, so that equal formulas have the same text, and names those that will print."""
     for reduction in (node for node in body.walk() if isinstance(node, Reduce) and node.is_traced):
         outside = replace(body, reduction, Scalar("total", reduction.dtype))
         if any(isinstance(node, Traced) for node in set(outside.walk()).intersection(reduction.walk())):

@@ -16,7 +16,7 @@ _PASSED_AS = {
     **dict.fromkeys(dtypes.HALVES, "float32"),
 }
 # NETBAKE_MOST_TRACED in runtime/trace.c.
-MOST_TRACED = 32
+MAX_TRACED = 32
 
 
 def trace(args: Sequence[Expr | float], action: str = PRINT_ACTION, *, name: str | None = None) -> Expr:
@@ -25,8 +25,8 @@ def trace(args: Sequence[Expr | float], action: str = PRINT_ACTION, *, name: str
     If the action returns a value, that is the result instead. A `name` is passed as text before `args`; the default
     action prints `name[i][j] = value`, with the tensor's name if there is no other.
     """
-    if not isinstance(args, list | tuple) or not 0 < len(args) <= MOST_TRACED:
-        raise NetbakeError(f"te.trace takes a list of 1 to {MOST_TRACED} values", hint="As in te.trace([i, x[i]]).")
+    if not isinstance(args, list | tuple) or not 0 < len(args) <= MAX_TRACED:
+        raise NetbakeError(f"te.trace takes a list of 1 to {MAX_TRACED} values", hint="As in te.trace([i, x[i]]).")
     if not isinstance(action, str) or not action or "\0" in action:
         raise NetbakeError(f"an action is the name of a function, not {action!r}", hint="See netbake.register_func.")
     if name is not None and (not isinstance(name, str) or "\0" in name):

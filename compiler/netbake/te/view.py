@@ -14,7 +14,7 @@ from netbake.te.dtypes import Array
 from netbake.te.expr import Expr, Op
 
 
-class Digit(NamedTuple):
+class LayoutDim(NamedTuple):
     """Adds `indices[axis] // unit % extent * stride` to an address."""
 
     axis: int
@@ -25,13 +25,15 @@ class Digit(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
-    """One digit for each axis gives plain strides; several give the panels that `pack` makes."""
+    """One dimension for each axis gives plain strides; several give the panels that `pack` makes."""
 
-    digits: tuple[Digit, ...]
+    dims: tuple[LayoutDim, ...]
 
     @staticmethod
     def strided(shape: Sequence[int], strides: Sequence[int]) -> View:
-        return View(tuple(Digit(axis, 1, extent, strides[axis]) for axis, extent in enumerate(shape) if extent != 1))
+        return View(
+            tuple(LayoutDim(axis, 1, extent, strides[axis]) for axis, extent in enumerate(shape) if extent != 1)
+        )
 
     @staticmethod
     def dense(shape: Sequence[int]) -> View:
@@ -39,36 +41,36 @@ class View:
 
     @staticmethod
     def packed(order: Sequence[tuple[int, int, int]]) -> View:
-        """Digits `(axis, unit, extent)`, stored densely with the last one innermost."""
+        """Dimensions `(axis, unit, extent)`, stored densely with the last one innermost."""
         strides = index.dense_strides([extent for _, _, extent in order])
-        return View(tuple(Digit(*digit, step) for digit, step in zip(order, strides, strict=True) if digit[2] != 1))
+        return View(tuple(LayoutDim(*dim, step) for dim, step in zip(order, strides, strict=True) if dim[2] != 1))
 
     @property
     def span(self) -> int:
         """The number of elements from the first to just past the last."""
-        if any(digit.extent == 0 for digit in self.digits):
+        if any(dim.extent == 0 for dim in self.dims):
             return 0
-        return 1 + sum((digit.extent - 1) * digit.stride for digit in self.digits)
+        return 1 + sum((dim.extent - 1) * dim.stride for dim in self.dims)
 
     def address(self, indices: Sequence[Expr]) -> Expr:
         terms = []
-        for axis, unit, extent, stride in self.digits:
+        for axis, unit, extent, stride in self.dims:
             value = index.floordiv(indices[axis], unit)
-            is_leading = all(other.unit <= unit for other in self.digits if other.axis == axis)
+            is_leading = all(other.unit <= unit for other in self.dims if other.axis == axis)
             terms.append((value if is_leading else index.mod(value, extent), stride))
         # An axis of size 1 moves no address, but an index that can fail must still be checked.
-        stored = {digit.axis for digit in self.digits}
+        stored = {dim.axis for dim in self.dims}
         terms += [(at, 1) for axis, at in enumerate(indices) if axis not in stored and _can_fail(at)]
         return index.combine(terms)
 
     def store(self, values: Array) -> Array:
         """`values` as they lie in memory, with zeros in the gaps."""
-        digits = sorted(self.digits, key=lambda digit: (digit.axis, -digit.unit))
-        whole = [math.prod(d.extent for d in digits if d.axis == axis) for axis in range(values.ndim)]
+        dims = sorted(self.dims, key=lambda dim: (dim.axis, -dim.unit))
+        whole = [math.prod(d.extent for d in dims if d.axis == axis) for axis in range(values.ndim)]
         if tuple(whole) != values.shape:
             values = np.pad(values, [(0, full - extent) for full, extent in zip(whole, values.shape, strict=True)])
         memory = np.zeros(self.span, values.dtype)
-        shape, strides = [d.extent for d in digits], [d.stride * values.itemsize for d in digits]
+        shape, strides = [d.extent for d in dims], [d.stride * values.itemsize for d in dims]
         np.ndarray(shape, values.dtype, memory.view(np.uint8), strides=strides)[...] = values.reshape(shape)
         return memory
 

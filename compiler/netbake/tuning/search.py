@@ -21,15 +21,15 @@ from netbake.tuning.space import Candidate, Space
 from netbake.tuning.trials import Entrant, Question
 
 # A challenger must be this much faster, in the median of this many runs of a program.
-LEAST_GAIN, RUNS_TO_WIN = 1.01, 3
+MIN_GAIN, RUNS_TO_WIN = 1.01, 3
 # After this many tries in a row that give nothing new, a space counts as searched.
-MOST_DUPLICATES = 60
+MAX_DUPLICATES = 60
 PARENTS = 8
 # An algorithm that is within this factor of the champion may yet win, once it is tuned too.
 PROMISING = 1.3
 # Counted as spent on every kernel from the start, so that a short search does not begin with all the trivial ones.
 HEAD_START_SECONDS = 0.5
-MOST_TRIALS_AT_ONCE = 256
+MAX_TRIALS_AT_ONCE = 256
 
 
 class Task:
@@ -59,7 +59,7 @@ class Task:
             if self._is_wanted(candidate := self._openings.pop(0)):
                 return candidate
         parents = [candidate for candidate in sorted(self.costs, key=self.costs.__getitem__) if candidate.names]
-        for misses in range(MOST_DUPLICATES if parents else 0):
+        for misses in range(MAX_DUPLICATES if parents else 0):
             parent = self._parent(parents)
             decisions = self.space.mutation(parent, self._chance.choice([1, 1, 1, 2, 2, 3]) + misses // 15)
             algorithm = parent.solution.algorithm
@@ -127,7 +127,7 @@ class Search:
     def steps(self, seconds: float, stop: threading.Event) -> Iterator[None]:
         """Yields a few times a second. Trials that are under way at the end are waited for."""
         running: dict[Future[tuple[float, bool]], _Match] = {}
-        threads, end = ThreadPoolExecutor(MOST_TRIALS_AT_ONCE), time.monotonic() + seconds
+        threads, end = ThreadPoolExecutor(MAX_TRIALS_AT_ONCE), time.monotonic() + seconds
 
         def is_over() -> bool:
             return self.is_finished or stop.is_set() or time.monotonic() >= end
@@ -169,7 +169,7 @@ class Search:
         bench, timeout = self._bench, self._timeout
         ratios = bench.call(trials.duel, champion, challenger, self._model_bytes, RUNS_TO_WIN, timeout=timeout)
         ratio = statistics.median(ratios)
-        has_won = len(ratios) == RUNS_TO_WIN and ratio * LEAST_GAIN < 1
+        has_won = len(ratios) == RUNS_TO_WIN and ratio * MIN_GAIN < 1
         if has_won and not bench.call(trials.is_right, challenger, question, timeout=timeout):
             raise NetbakeError("its results differ from the evaluator's")
         return ratio, has_won

@@ -13,18 +13,18 @@ from netbake.autoschedule import Algorithm
 from netbake.autoschedule.records import Record
 from netbake.plan.scheduling import Problem, Solution, at_run_time
 from netbake.schedule import Instruction, Trace, primitives
-from netbake.schedule.override import GuidedSchedule
+from netbake.schedule.override import OverrideSchedule
 from netbake.schedule.sampling import likelihoods
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """`trace` still has every choice, under its `names`. `departures` are the decisions that are not the rule's own."""
+    """`trace` still has every choice, under its `names`. `overrides` are the decisions that are not the rule's own."""
 
     solution: Solution
     trace: Trace
     names: Mapping[Instruction, str]
-    departures: Mapping[str, Any]
+    overrides: Mapping[str, Any]
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -33,7 +33,7 @@ class Candidate:
 
     def as_record(self) -> Record:
         problem = self.solution.problem
-        return Record(problem.function.name, problem.key, *self.identity, self.departures)
+        return Record(problem.function.name, problem.key, *self.identity, self.overrides)
 
 
 class Space:
@@ -46,10 +46,10 @@ class Space:
 
     def candidate(self, algorithm: Algorithm, decisions: Mapping[str, Any], *, seed: int = 0) -> Candidate:
         with self.problem.target:
-            schedule = GuidedSchedule(at_run_time(algorithm.function)[0], decisions, seed=seed)
+            schedule = OverrideSchedule(at_run_time(algorithm.function)[0], decisions, seed=seed)
             algorithm.rule(schedule, self.problem.goal)
             solution = Solution.of(self.problem, algorithm, schedule)
-        return Candidate(solution, schedule.trace, schedule.names, schedule.departures)
+        return Candidate(solution, schedule.trace, schedule.names, schedule.overrides)
 
     def mutation(self, parent: Candidate, count: int) -> dict[str, Any]:
         """The decisions of the parent's trace after `count` changes.
@@ -60,7 +60,7 @@ class Space:
         changed = self._chance.choices(choices, [*map(_breadth, choices)], k=count)
         for instruction in changed:
             trace = trace.with_decision(instruction, self._another(instruction, parent.trace.get_decision(instruction)))
-        kept = {*parent.departures, *(parent.names[instruction] for instruction in changed)}
+        kept = {*parent.overrides, *(parent.names[instruction] for instruction in changed)}
         return {name: trace.get_decision(instruction) for instruction, name in parent.names.items() if name in kept}
 
     def _another(self, instruction: Instruction, decision: Any) -> Any:

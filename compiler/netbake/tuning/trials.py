@@ -28,7 +28,7 @@ from netbake.tuning.workshop import Workshop
 
 TOLERANCE = 1e-4  # of the largest value, as in ModelTest
 # Enough weights to overflow a large level-3 cache, and to outlast the calls of one trial.
-MOST_COLD_BYTES, MOST_COLD_COPIES = 64 << 20, 512
+MAX_COLD_BYTES, MAX_COLD_COPIES = 64 << 20, 512
 
 
 class Entrant(NamedTuple):
@@ -75,7 +75,7 @@ def duel(workshop: Workshop, champion: Entrant, challenger: Entrant, model_bytes
     Side by side, both meet the same machine in the same mood. `model_bytes` of other weights pass between two calls.
     """
     most = max(entrant.bytes_of(weights=True) for entrant in (champion, challenger))
-    weight_bytes = max(most, min(model_bytes, MOST_COLD_BYTES, MOST_COLD_COPIES * most))
+    weight_bytes = max(most, min(model_bytes, MAX_COLD_BYTES, MAX_COLD_COPIES * most))
     ratios: list[float] = []
     with _program(workshop, champion, challenger) as program:
         while len(ratios) < runs and sum(ratios) <= len(ratios):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netbake.autoschedule import Goal
-from netbake.autoschedule.records import Key, Record, Records, read_records, spell_records
+from netbake.autoschedule.records import Key, Record, Records, format_records, read_records
 from netbake.driver.jobs import files_of, import_job, model_jobs
 from netbake.driver.pipeline import Driver, Options, locate
 from netbake.driver.plugins import plugged_in
@@ -37,7 +37,7 @@ from netbake.tuning.workshop import Setup
 
 
 @dataclass(frozen=True)
-class Means:
+class MeasureOptions:
     """How to measure. `timeout` is in seconds, for one candidate."""
 
     runner: Sequence[str] = ()
@@ -105,12 +105,18 @@ class Tuner:
         """Other models and targets may share the file, and may have changed it meanwhile."""
         ours = {task.key for task in self._tasks}
         others = [record for key, record in _records_in(self._file).items() if key not in ours]
-        write_text(self._file.resolve(), spell_records([*others, *self._kept.values()]))
+        write_text(self._file.resolve(), format_records([*others, *self._kept.values()]))
 
 
 @contextlib.contextmanager
 def open_tuner(
-    src: str, options: Options, file: Path, means: Means, *, imported: Path | None = None, seed: int | None = None
+    src: str,
+    options: Options,
+    file: Path,
+    means: MeasureOptions,
+    *,
+    imported: Path | None = None,
+    seed: int | None = None,
 ) -> Iterator[Tuner]:
     """`imported` is a folder in which a build has already run the steps up to `optimize`."""
     records, cc, files = _records_in(file), environment_cc(), files_of(options.name)
@@ -136,7 +142,7 @@ def open_tuner(
 
 
 def _open_bench(
-    targets: Sequence[Target], options: Options, cc: Sequence[str], means: Means, stack: contextlib.ExitStack
+    targets: Sequence[Target], options: Options, cc: Sequence[str], means: MeasureOptions, stack: contextlib.ExitStack
 ) -> tuple[int, Bench]:
     """For the first of the targets that can be measured, with its position among them."""
     cluster = stack.enter_context(contextlib.closing(Cluster(means.scheduler))) if means.scheduler else None

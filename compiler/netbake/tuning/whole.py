@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netbake.autoschedule.records import Records, spell_records
+from netbake.autoschedule.records import Records, format_records
 from netbake.driver.jobs import files_of, kernel_jobs, model_jobs
 from netbake.driver.pipeline import Driver, Options
 from netbake.te.dtypes import Array
@@ -16,7 +16,7 @@ from netbake.tuning import trials
 from netbake.tuning.bench import Bench
 
 # A build is faster if it wins all rounds but one, which luck does once in fifty times, and by this factor.
-ROUNDS, LEAST_GAIN = 9, 1.02
+ROUNDS, MIN_GAIN = 9, 1.02
 
 
 class WholeModel:
@@ -32,7 +32,7 @@ class WholeModel:
 
     def race(self, builds: Sequence[Records], rounds: int = ROUNDS) -> list[Array]:
         """For each set of records, the seconds by round and call."""
-        texts = [spell_records([*self._fixed.values(), *records.values()]) for records in builds]
+        texts = [format_records([*self._fixed.values(), *records.values()]) for records in builds]
         self._archives = {text: self._archives.get(text) or self._build(text) for text in dict.fromkeys(texts)}
         archives, timeout = [*self._archives.values()], self._timeout * len(self._archives) * (rounds + 1)
         seconds = np.array(self._bench.call(trials.race, self._options.name, archives, rounds, timeout=timeout))
@@ -51,4 +51,4 @@ class WholeModel:
 
 def is_clearly_faster(new: Array, old: Array) -> bool:
     """Both have a time for each round."""
-    return bool(np.sum(new >= old) <= 1 and np.median(old - LEAST_GAIN * new) > 0)
+    return bool(np.sum(new >= old) <= 1 and np.median(old - MIN_GAIN * new) > 0)

@@ -43,7 +43,7 @@ class Subject(NamedTuple):
     params: str
 
 
-def spell_test(model: Subject, graph: Graph, cases: Cases, rtol: float, atol: float) -> str:
+def emit_test(model: Subject, graph: Graph, cases: Cases, rtol: float, atol: float) -> str:
     inputs, answers = cases
     lines = [
         *_tables(model, graph, inputs),
@@ -55,7 +55,7 @@ def spell_test(model: Subject, graph: Graph, cases: Cases, rtol: float, atol: fl
     return "\n".join([*lines, "", _harness("test.c")])
 
 
-def spell_benchmark(model: Subject, graph: Graph, inputs: Mapping[str, Array]) -> str:
+def emit_benchmark(model: Subject, graph: Graph, inputs: Mapping[str, Array]) -> str:
     return "\n".join([*_tables(model, graph, inputs), _harness("benchmark.c")])
 
 

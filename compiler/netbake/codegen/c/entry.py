@@ -1,4 +1,4 @@
-"""Spells a model's entry in C."""
+"""Emits a model's entry in C."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from netbake.codegen.entry import (
     Code,
     Entry,
     Field,
-    Record,
+    Struct,
     Symbol,
     Zeros,
     body_symbol,
@@ -29,7 +29,7 @@ uint64_t netbake_profile_begin(const netbake_profile *profile);
 uint64_t netbake_profile_record(const netbake_profile *profile, size_t call, uint64_t start);"""
 
 
-def spell_entry(entry: Entry) -> str:
+def emit_entry(entry: Entry) -> str:
     plan = entry.plan
     file, name = FileText(), plan.name
     file.declare(entry.header)
@@ -82,8 +82,8 @@ def _array(code: FunctionText, struct: str, tensors: Sequence[Tensor]) -> str:
     return f"{struct} ? ({'const ' * (struct == 'inputs')}void *const[]){{{members}}} : NULL"
 
 
-def _define(file: FileText, symbol: str, record: Record) -> None:
-    file.definitions.append(f"\nNETBAKE_HIDDEN const {record.type} {symbol} = {_data(file, record)};")
+def _define(file: FileText, symbol: str, struct: Struct) -> None:
+    file.definitions.append(f"\nNETBAKE_HIDDEN const {struct.type} {symbol} = {_data(file, struct)};")
 
 
 def _data(file: FileText, field: Field) -> str:
@@ -98,9 +98,9 @@ def _data(file: FileText, field: Field) -> str:
             return f"(void *){name}"
         case str():
             return file.constant("char", [string(field)])  # unlike a literal, it can have a section to itself
-        case Record(_, fields):
+        case Struct(_, fields):
             return f"{{{', '.join(_data(file, member) for member in fields)}}}"
     if not field:
         return "NULL"
-    element = field[0].type if isinstance(field[0], Record) else "size_t"
+    element = field[0].type if isinstance(field[0], Struct) else "size_t"
     return file.constant(element, [_data(file, member) for member in field])

@@ -1,4 +1,4 @@
-"""Spells expressions as C. A vector is an array, and an operation on it a loop over its lanes."""
+"""Emits expressions as C. A vector is an array, and an operation on it a loop over its lanes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Spells the loop IR as C functions."""
+"""Emits the loop IR as C functions."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PREFETCH = """\
 #endif"""
 
 
-def spell_module(module: Module, target: Target) -> str:
+def emit_module(module: Module, target: Target) -> str:
     file = FileText()
     file.declare("struct netbake_frame;")
     for function in module.functions:

@@ -49,7 +49,7 @@ def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: T
             file.write(_data_head(blob))
             for number, array in enumerate(values):
                 _write_bits(file, f"p{number}", array)
-            file.write("};\n" if any(piece.size for piece in blob.pieces) else "0};\n")
+            file.write("};\n" if any(segment.size for segment in blob.segments) else "0};\n")
         write_object(path, source, target, cc)
     finally:
         source.unlink(missing_ok=True)
@@ -57,13 +57,13 @@ def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: T
 
 def _data_head(blob: Blob) -> str:
     members, end = [], 0
-    for number, piece in enumerate(blob.pieces):
-        if piece.offset > end:
-            members.append(f"  uint8_t gap{number}[{piece.offset - end}];")
-        if piece.size:
-            bits, element = f"uint{8 * dtypes.size_of(piece.dtype)}_t", type_of(piece.dtype, in_memory=True)
-            members.append(f"  union {{ {bits} bits[{piece.size}]; {element} values[{piece.size}]; }} p{number};")
-        end = piece.end
+    for number, segment in enumerate(blob.segments):
+        if segment.offset > end:
+            members.append(f"  uint8_t gap{number}[{segment.offset - end}];")
+        if segment.size:
+            bits, element = f"uint{8 * dtypes.size_of(segment.dtype)}_t", type_of(segment.dtype, in_memory=True)
+            members.append(f"  union {{ {bits} bits[{segment.size}]; {element} values[{segment.size}]; }} p{number};")
+        end = segment.end
     lines = [str(FileText()), f"struct {blob.symbol} {{", *(members or ["  uint8_t unused;"]), "};"]
     lines += ["#ifdef __GNUC__", f"__attribute__((aligned({blob.alignment})))", "#endif"]
     lines += [f"__attribute__((section({string(blob.section)})))"] if blob.section else []

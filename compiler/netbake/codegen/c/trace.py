@@ -1,4 +1,4 @@
-"""Spells a trace in C."""
+"""Emits a trace in C."""
 
 from __future__ import annotations
 

@@ -1,9 +1,9 @@
 """The LLVM back end. It writes IR as text, which is several times quicker than llvmlite's builder."""
 
-from netbake.codegen.llvm.entry import spell_entry
-from netbake.codegen.llvm.kernel import spell_module
+from netbake.codegen.llvm.entry import emit_entry
+from netbake.codegen.llvm.kernel import emit_module
 from netbake.codegen.llvm.objects import byte_order, write_data_object, write_object
 
 SUFFIX, COMMENT = ".ll", ";"
 
-__all__ = ["COMMENT", "SUFFIX", "byte_order", "spell_entry", "spell_module", "write_data_object", "write_object"]
+__all__ = ["COMMENT", "SUFFIX", "byte_order", "emit_entry", "emit_module", "write_data_object", "write_object"]

@@ -1,4 +1,4 @@
-"""Spells a model's entry in LLVM IR."""
+"""Emits a model's entry in LLVM IR."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from netbake.codegen.entry import (
     Code,
     Entry,
     Field,
-    Record,
+    Struct,
     Symbol,
     Zeros,
     body_symbol,
@@ -28,7 +28,7 @@ from netbake.target.target import X86_LEVELS
 _BODY_PARAMS = "ptr %frame, ptr %arena, ptr %params, ptr %inputs, ptr %outputs"
 
 
-def spell_entry(entry: Entry) -> str:
+def emit_entry(entry: Entry) -> str:
     plan = entry.plan
     module = ModuleText(plan.base_target)
     _body(module, plan)
@@ -88,11 +88,11 @@ def _forward(module: ModuleText, model: str, verb: str, params: Sequence[str]) -
     code.define(f"hidden i32 @{model}_{verb}({', '.join(map(str, values))})")
 
 
-def _define(module: ModuleText, symbol: str, record: Record) -> None:
+def _define(module: ModuleText, symbol: str, struct: Struct) -> None:
     """Firmware gets a section for each symbol and what it points to, so that the linker can drop those not in use."""
     is_firmware = not llvm.is_hosted(module.target) and not re.search("wasm|apple|macho", module.target.triple)
     place = f', section ".rodata.{symbol}"' if is_firmware else ""
-    module.definitions.append(f"@{symbol} = hidden constant {_data(module, record, place)}{place}")
+    module.definitions.append(f"@{symbol} = hidden constant {_data(module, struct, place)}{place}")
 
 
 def _data(module: ModuleText, field: Field, place: str) -> Value:
@@ -117,7 +117,7 @@ def _data(module: ModuleText, field: Field, place: str) -> Value:
         case str():
             text = field.encode() + b"\0"
             return address_of(Value(f"[{len(text)} x i8]", f"c{quoted(text)}"))
-        case Record(_, fields):
+        case Struct(_, fields):
             values = [_data(module, member, place) for member in fields]
             return Value(f"{{{', '.join(value.type for value in values)}}}", f"{{{', '.join(map(str, values))}}}")
     values = [_data(module, element, place) for element in field or ()]

@@ -1,4 +1,4 @@
-"""Spells expressions as LLVM instructions."""
+"""Emits expressions as LLVM instructions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Spells the loop IR as LLVM functions."""
+"""Emits the loop IR as LLVM functions."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from netbake.te.tensor import Tensor
 _FRAME, _SCRATCH = Value("ptr", "%frame"), Value("ptr", "%scratch")
 
 
-def spell_module(module: Module, target: Target) -> str:
+def emit_module(module: Module, target: Target) -> str:
     text = ModuleText(target)
     for function in module.functions:
         kernel = _Kernel(text, function)

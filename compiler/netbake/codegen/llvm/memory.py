@@ -1,4 +1,4 @@
-"""Spells reads and writes. LLVM would move a tail of 15 lanes in four pieces, where AVX-512 needs one and a mask."""
+"""Emits reads and writes. LLVM would move a tail of 15 lanes in four pieces, where AVX-512 needs one and a mask."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from netbake.te import dtypes
 from netbake.te.tensor import Tensor
 
 # A tail that LLVM can move in two pieces gains nothing from a mask.
-LEAST_PIECES = 3
+MIN_PIECES = 3
 
 
 class Memory:
@@ -39,7 +39,7 @@ class Memory:
 
     def _masked_width(self, tensor: Tensor, lanes: int) -> int | None:
         has_masks = "avx512" in self.code.module.target.implied_keys and dtypes.size_of(tensor.dtype) >= 4
-        is_worth = has_masks and lanes.bit_count() >= LEAST_PIECES and tensor not in self.on_stack
+        is_worth = has_masks and lanes.bit_count() >= MIN_PIECES and tensor not in self.on_stack
         return 1 << lanes.bit_length() if is_worth else None
 
     def _lanes(self, vector: Value, element: str, picks: Iterable[int | str]) -> Value:

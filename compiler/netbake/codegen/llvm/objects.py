@@ -8,7 +8,7 @@ from typing import Any
 
 import llvmlite.binding as binding
 
-from netbake.codegen.backend import Blob, ByteOrder, Command, write_pieces
+from netbake.codegen.backend import Blob, ByteOrder, Command, write_segments
 from netbake.codegen.llvm import elf
 from netbake.codegen.llvm.text import ModuleText, quoted
 from netbake.target import Target, llvm
@@ -38,7 +38,7 @@ def byte_order(target: Target, cc: Command) -> ByteOrder:
 
 def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Command) -> None:
     """LLVM is slow with large constants, so it emits only zeros behind a marker, and we write over them."""
-    size = blob.pieces[-1].end if blob.pieces else 0
+    size = blob.segments[-1].end if blob.segments else 0
     gap = max(size // elf.PAGE_BYTES - 1, 0) * elf.PAGE_BYTES
     blank = blank_object(blob, size - gap, target)
     if gap and not blank.startswith(elf.MAGIC):
@@ -51,7 +51,7 @@ def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: T
         file.seek(start + len(_MARKER) + gap)
         file.write(memoryview(blank)[start + len(_MARKER) :])
         del blank
-        write_pieces(file, start, blob.pieces, values, byte_order(target, cc))
+        write_segments(file, start, blob.segments, values, byte_order(target, cc))
 
 
 def blank_object(blob: Blob, size: int, target: Target) -> bytes:

@@ -30,7 +30,7 @@ def vector_of(element: str, lanes: int) -> str:
 
 
 def overload_for(dtype: str, lanes: int) -> str:
-    """How the name of an intrinsic spells a type, as in "v8f32"."""
+    """How the name of an intrinsic gives a type, as in "v8f32"."""
     element = f"{'f' if dtype in dtypes.FLOATS else 'i'}{8 * dtypes.size_of(dtype)}"
     return element if lanes == 1 else f"v{lanes}{element}"
 

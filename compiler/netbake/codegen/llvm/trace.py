@@ -1,4 +1,4 @@
-"""Spells a trace in LLVM IR."""
+"""Emits a trace in LLVM IR."""
 
 from __future__ import annotations
 

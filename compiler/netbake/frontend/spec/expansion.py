@@ -15,7 +15,7 @@ from netbake.frontend.spec.validation import spacing_hint, validate
 
 
 @dataclass(frozen=True)
-class Call:
+class LayerCall:
     """One use of an op. `name` is the whole path, such as "body.0.conv"."""
 
     name: str
@@ -36,21 +36,21 @@ class Apply:
 class Enter:
     """A block: its calls have a scope of their own."""
 
-    calls: Sequence[Call]
+    calls: Sequence[LayerCall]
 
 
 @dataclass(frozen=True)
 class Chain:
     """A repeat: each call's result is the next one's first input."""
 
-    calls: Sequence[Call]
+    calls: Sequence[LayerCall]
 
 
 def join(*parts: str) -> str:
     return ".".join(part for part in parts if part)
 
 
-def expand(layers: Sequence[Fields], blocks: Mapping[str, Block], opset: int) -> list[Call]:
+def expand(layers: Sequence[Fields], blocks: Mapping[str, Block], opset: int) -> list[LayerCall]:
     return _Expander(blocks, opset).calls(layers, "", "")
 
 
@@ -61,7 +61,7 @@ class _Expander:
         self._open_blocks: list[str] = []
         self._count = 0
 
-    def calls(self, layers: Sequence[Fields], scope: str, prefix: str) -> list[Call]:
+    def calls(self, layers: Sequence[Fields], scope: str, prefix: str) -> list[LayerCall]:
         calls, unnamed, common_keys = [], collections.Counter[str](), LayerKeys.key_names()
         for layer in layers:
             keys = Fields(((key, value) for key, value in layer.items() if key not in common_keys), layer.place)
@@ -76,7 +76,7 @@ class _Expander:
                 calls.append(self._call(common, keys, name, join(prefix, own_prefix)))
         return calls
 
-    def _call(self, common: LayerKeys, keys: Fields, name: str, prefix: str) -> Call:
+    def _call(self, common: LayerKeys, keys: Fields, name: str, prefix: str) -> LayerCall:
         self._count += 1
         if self._count + (common.repeat or 0) > limits.LAYERS:
             raise NetbakeError(
@@ -94,7 +94,7 @@ class _Expander:
             hint = suggest(common.op, [*self._blocks, *op_names()])
             hint += "\nAn op is a built-in layer, a block, `onnx.` and an ONNX operator, or an operator from `plugins`."
             raise NetbakeError(f'unknown op "{common.op}"', place=common.op.place, hint=hint.strip())
-        return Call(name, common.name is not None, prefix, keys.place, common.inputs, action)
+        return LayerCall(name, common.name is not None, prefix, keys.place, common.inputs, action)
 
     def _block_named(self, op: str) -> str | None:
         """Case is ignored only when nothing has the exact name, so that a block `Linear` can use `linear`."""
@@ -102,7 +102,7 @@ class _Expander:
             return op
         return None if is_exact_op(op) else self._by_lower_case.get(op.lower())
 
-    def _block_calls(self, name: str, given: Fields, scope: str, prefix: str) -> list[Call]:
+    def _block_calls(self, name: str, given: Fields, scope: str, prefix: str) -> list[LayerCall]:
         if name in self._open_blocks:
             cycle = " -> ".join([*self._open_blocks[self._open_blocks.index(name) :], name])
             hint = "A block hides the built-in op of its name, inside itself too." if is_exact_op(name) else ""

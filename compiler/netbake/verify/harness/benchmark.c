@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <time.h>
 
-#define MOST_SAMPLES 200
+#define MAX_SAMPLES 200
 #define FEWEST_SAMPLES 5
 #define TOTAL_SECONDS 1
 #define SAMPLES_A_SECOND 1000 /* at most, so that reading the clock costs next to nothing */
 
-static double samples[MOST_SAMPLES];
+static double samples[MAX_SAMPLES];
 
 static double now(void) {
 #if defined(CLOCK_MONOTONIC) && (defined(__unix__) || defined(__APPLE__))
@@ -45,7 +45,7 @@ int main(int argc, char **argv) {
 
   seconds_for(1); /* faults the pages in */
   while (seconds_for(batch) * SAMPLES_A_SECOND < 1) batch *= 2;
-  for (const double end = now() + TOTAL_SECONDS; count < MOST_SAMPLES && (count < FEWEST_SAMPLES || now() < end);)
+  for (const double end = now() + TOTAL_SECONDS; count < MAX_SAMPLES && (count < FEWEST_SAMPLES || now() < end);)
     samples[count++] = seconds_for(batch) / (double)batch;
   close_context();
 
