@@ -78,7 +78,7 @@ def innermost_loops(family, target, folder):
     solution = solve(Problem(hottest_function(family), Target(target), Goal()), {})
     assert solution.algorithm.name.startswith("winograd") == (family == "winograd")
     lower("kernel", solution.description, source := folder / "kernel.ll")
-    machine = llvm.machine.__wrapped__(Target(target))
+    machine = llvm.target_machine.__wrapped__(Target(target).machine)
     machine.set_asm_verbosity(True)
     assembly = machine.emit_assembly(optimized_module(source.read_text(), Target(target)))
     blocks = re.split(r"^(?=\.LBB\d+_\d+:|(?:#|//) %bb\.\d+:)", assembly, flags=re.MULTILINE)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from netbake.frontend import limits
+from netbake.frontend.json_schema import spec_schema
 from netbake.frontend.layers import BUILT_IN
-from netbake.frontend.spec.json_schema import spec_schema
 from netbake.frontend.spec.schema import LayerKeys, Spec
 from support.needs import ROOT
 from support.onnx_graphs import parse
@@ -66,4 +66,4 @@ def test_every_key_and_limit_is_listed():
 
 def test_the_json_schema_is_current():
     stored = json.loads((ROOT / "docs" / "spec.schema.json").read_text(encoding="utf-8"))
-    assert stored == spec_schema(), "Run: python -m netbake.frontend.spec.json_schema > docs/spec.schema.json"
+    assert stored == spec_schema(), "Run: python -m netbake.frontend.json_schema > docs/spec.schema.json"

@@ -5,7 +5,7 @@ import pytest
 
 from netbake import NetbakeError, Target
 from netbake.target import llvm
-from netbake.target.target import PRESETS
+from netbake.target.machine import PRESETS
 from netbake.target.validate import check_machine
 
 

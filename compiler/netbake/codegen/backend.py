@@ -4,36 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Protocol
 
+from netbake.codegen.data import Blob, ByteOrder
 from netbake.codegen.entry import Entry
 from netbake.lowering.ir import Module
 from netbake.target import Target
-from netbake.te import dtypes
 from netbake.te.dtypes import Array
-
-# The user's C compiler with its flags, for the back ends that need one. Empty means $CC and $CFLAGS.
-Command: TypeAlias = Sequence[str]
-ByteOrder: TypeAlias = Literal["<", ">"]
-
-
-class Segment(NamedTuple):
-    offset: int
-    dtype: str
-    size: int  # in elements
-
-    @property
-    def end(self) -> int:
-        return self.offset + self.size * dtypes.size_of(self.dtype)
-
-
-class Blob(NamedTuple):
-    """Read-only data under one symbol, with zeros between its segments."""
-
-    symbol: str
-    segments: tuple[Segment, ...]
-    alignment: int
-    section: str | None
 
 
 class BackEnd(Protocol):
@@ -46,12 +23,14 @@ class BackEnd(Protocol):
 
     def emit_entry(self, entry: Entry) -> str: ...
 
-    def write_object(self, path: Path, source: Path, target: Target, cc: Command) -> None: ...
+    def write_object(self, path: Path, source: Path, target: Target, cc: Sequence[str]) -> None: ...
 
-    def write_data_object(self, path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Command) -> None:
+    def write_data_object(
+        self, path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Sequence[str]
+    ) -> None:
         """`values` has a flat array for each segment, and is read once."""
 
-    def byte_order(self, target: Target, cc: Command) -> ByteOrder: ...
+    def byte_order(self, target: Target, cc: Sequence[str]) -> ByteOrder: ...
 
 
 def back_end(target: Target) -> BackEnd:
@@ -65,16 +44,7 @@ def back_end(target: Target) -> BackEnd:
     return llvm
 
 
-def write_segments(
-    file: BinaryIO, start: int, segments: Sequence[Segment], values: Iterable[Array], order: ByteOrder
-) -> None:
-    """Floats go as integers, since converting one may change a NaN."""
-    for segment, array in zip(segments, values, strict=True):
-        file.seek(start + segment.offset)
-        file.write(array.view(f"u{array.itemsize}").astype(f"{order}u{array.itemsize}", copy=False).data)
-
-
-def compile_text(path: Path, stem: str, text: str, target: Target, cc: Command) -> None:
+def compile_text(path: Path, stem: str, text: str, target: Target, cc: Sequence[str]) -> None:
     """For source that is not kept. `stem` names its file, which the object may record."""
     source = path.with_name(stem + back_end(target).SUFFIX)
     try:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from netbake.errors import NetbakeError, blame, suggest
 from netbake.frontend.constants import Constants
+from netbake.frontend.expansion import Apply, Chain, Enter, LayerCall, join
 from netbake.frontend.layers.layer import Layer, Operand, Results
 from netbake.frontend.spec.document import Fields, place_of
-from netbake.frontend.spec.expansion import Apply, Chain, Enter, LayerCall, join
 from netbake.frontend.spec.schema import LayerKeys
 from netbake.frontend.spec.validation import validate
 from netbake.graph.builder import GraphBuilder

@@ -12,10 +12,10 @@ from netbake import te
 from netbake.errors import NetbakeError, blame, suggest
 from netbake.frontend import limits
 from netbake.frontend.constants import Constants, convert, to_array
+from netbake.frontend.expansion import expand
 from netbake.frontend.files import Locate, Reference, find, resolve, show
 from netbake.frontend.network import Network
 from netbake.frontend.spec.document import Fields, Items, Text, place_of
-from netbake.frontend.spec.expansion import expand
 from netbake.frontend.spec.reader import read_blocks
 from netbake.frontend.spec.schema import Input, Spec, reference
 from netbake.frontend.spec.validation import Section, validate

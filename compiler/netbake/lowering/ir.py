@@ -11,6 +11,7 @@ from netbake.schedule.state import LoopKind
 from netbake.te import dtypes, index
 from netbake.te.buffer import Buffer
 from netbake.te.expr import Expr, Load, Scalar, Var
+from netbake.te.printer import show_element
 from netbake.te.tensor import Tensor
 from netbake.te.view import View
 
@@ -100,9 +101,8 @@ class LoopFunction:
         return dataclasses.replace(self, body=tuple(body))
 
     def __repr__(self) -> str:
-        from netbake.lowering.printer import show_function
-
-        return show_function(self)
+        params = (repr(p) if isinstance(p, Tensor) else f"{p.name}: {p.dtype}" for p in self.params)
+        return "\n".join([f"def {self.name}({', '.join(params)}):", *_lines(self.body, 1)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -198,3 +198,25 @@ def _keeps_value(store: Stmt) -> bool:
         case Store(tensor, indices, Load(source, source_indices)):
             return source is tensor and source_indices == indices
     return False
+
+
+def _lines(body: Body, depth: int) -> Iterator[str]:
+    indent = "    " * depth
+    for statement in body:
+        match statement:
+            case For(var, kind, inner):
+                yield f"{indent}for {var.name} in {kind.value}({var.extent}):"
+                yield from _lines(inner, depth + 1)
+            case If(condition, inner):
+                yield f"{indent}if {condition}:"
+                yield from _lines(inner, depth + 1)
+            case Let(var, value, inner):
+                yield f"{indent}{var.name} = {value}"
+                yield from _lines(inner, depth)
+            case Allocate(tensor, offset, inner):
+                yield f"{indent}{tensor!r} = {'local()' if offset is None else f'scratch({offset})'}"
+                yield from _lines(inner, depth)
+            case Store(tensor, indices, value, width):
+                yield f"{indent}{show_element(tensor.name, indices, width)} = {value}"
+            case Prefetch(tensor, address):
+                yield f"{indent}prefetch({tensor.name} + {address})"

@@ -9,6 +9,7 @@ from netbake.errors import NetbakeError
 from netbake.ops.registry import Static, operator
 from netbake.ops.slicing import replaced, resized
 from netbake.te import Expr, Tensor, index
+from netbake.te.arithmetic import as_expr
 
 Subscript = Sequence[Expr | int]
 
@@ -25,7 +26,7 @@ def wrapped(indices: Static, extent: int) -> Static:
 
 def table_at(table: Static, at: Subscript) -> Expr:
     """`table[at]` as an index: arithmetic along the axes where it is evenly spaced, and a lookup for the rest."""
-    at, terms = [te.arithmetic.as_expr(i) for i in at], []
+    at, terms = [as_expr(i) for i in at], []
     for axis in reversed(range(table.ndim if table.size else 0)):
         steps = np.diff(table, axis=axis)
         if not steps.size or (steps == steps.flat[0]).all():

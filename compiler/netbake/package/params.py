@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from netbake.codegen.backend import Blob, Command, Segment, back_end, write_segments
+from netbake.codegen.backend import back_end
+from netbake.codegen.data import Blob, Segment, write_segments
 from netbake.codegen.entry import params_symbol
 from netbake.passes.recipe import recipe_to_json
 from netbake.plan.params import FILE_HEADER_BYTES, alignment_for
@@ -20,7 +21,7 @@ from netbake.te.dtypes import Array
 FILE_MAGIC, FILE_VERSION = b"NBPARAMS", 1
 
 
-def write_linked(path: Path, plan: Plan, values: Iterable[Array], cc: Command) -> None:
+def write_linked(path: Path, plan: Plan, values: Iterable[Array], cc: Sequence[str]) -> None:
     """`values` has each of the plan's parameters as it is stored."""
     widths = (dtypes.size_of(param.tensor.dtype) for param in plan.params)
     alignment = max([alignment_for(plan.variants[0].target), *widths])
@@ -28,7 +29,7 @@ def write_linked(path: Path, plan: Plan, values: Iterable[Array], cc: Command) -
     back_end(plan.base_target).write_data_object(path, blob, values, plan.base_target, cc)
 
 
-def write_external(path: Path, file: Path, plan: Plan, values: Iterable[Array], cc: Command) -> None:
+def write_external(path: Path, file: Path, plan: Plan, values: Iterable[Array], cc: Sequence[str]) -> None:
     """The object holds only the header that the file must start with, so retraining leaves it as it was."""
     target, (segments, header) = plan.base_target, _file_header(plan)
     back_end(target).write_data_object(path, Blob(params_symbol(plan.name), segments, 8, None), header, target, cc)

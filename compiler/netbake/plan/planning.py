@@ -18,7 +18,7 @@ from netbake.plan.params import ParamLayout, Storage
 from netbake.plan.plan import Plan, Variant, Work
 from netbake.plan.scheduling import Problem, Solution, solve
 from netbake.target import Target
-from netbake.target.target import X86_LEVELS
+from netbake.target.machine import X86_LEVELS
 from netbake.te import Function
 from netbake.te.expr import Op
 from netbake.te.serialize import function_to_json

@@ -86,9 +86,7 @@ class Trace:
         strict: bool = False,
     ) -> None:
         """Makes the same calls. A decision that is missing or no longer fits is sampled, or with `strict` refused."""
-        from netbake.schedule.schedule import Schedule  # which holds a trace
-
-        if not isinstance(schedule, Schedule):
+        if not isinstance(getattr(schedule, "trace", None), Trace):
             raise NetbakeError(f"a trace applies to a Schedule, not {type(schedule).__name__}")
         handles: dict[Handle, Handle] = {}
         for number, (instruction, decision) in enumerate(self._steps(remove_postproc)):

@@ -9,7 +9,7 @@ from typing import Any
 import llvmlite.binding as binding
 
 from netbake.errors import NetbakeError, suggest
-from netbake.target.target import PRESETS, X86_LEVELS, Machine, Target, parse
+from netbake.target.machine import PRESETS, X86_LEVELS, Machine, parse
 from netbake.target.validate import check_machine
 
 binding.initialize_all_targets()
@@ -83,38 +83,33 @@ def _presets() -> set[Machine]:
     return {_completed(parse(preset)[1]) for preset in PRESETS}
 
 
-def is_hosted(target: Target) -> bool:
-    """Whether it has an operating system, and so may need position-independent code."""
-    return "none" not in target.triple.split("-") and not target.triple.endswith("-elf")
-
-
 @functools.cache
-def machine(target: Target) -> Any:
-    return binding.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu,
-        features=",".join(target.features),
+def target_machine(machine: Machine) -> Any:
+    return binding.Target.from_triple(machine.triple).create_target_machine(
+        cpu=machine.cpu,
+        features=",".join(machine.features),
         opt=2,
-        reloc="pic" if is_hosted(target) and not target.architecture.startswith("wasm") else "static",
+        reloc="pic" if machine.is_hosted and not machine.architecture.startswith("wasm") else "static",
         codemodel="small",
-        abiname=target.abi,
+        abiname=machine.abi,
     )
 
 
 @functools.cache
-def pointer_bits(target: Target) -> int:
-    size = re.search(r"(?:^|-)p0?:(\d+)", str(machine(target).target_data))
+def pointer_bits(machine: Machine) -> int:
+    size = re.search(r"(?:^|-)p0?:(\d+)", str(target_machine(machine).target_data))
     return int(size[1]) if size else 64
 
 
 @functools.cache
-def converts_float16(target: Target) -> bool:
+def converts_float16(machine: Machine) -> bool:
     """Whether it has vector instructions for that. Otherwise LLVM would call a library that programs may lack."""
-    assembly = machine(target).emit_assembly(binding.parse_assembly(_FLOAT16_PROBE))
+    assembly = target_machine(machine).emit_assembly(binding.parse_assembly(_FLOAT16_PROBE))
     return re.search(r"vcvtph2ps|fcvtl", assembly) is not None
 
 
 @functools.cache
-def implied_keys(target: Target) -> tuple[str, ...]:
-    assembly = machine(target).emit_assembly(binding.parse_assembly(_PROBE))
+def implied_keys(machine: Machine) -> tuple[str, ...]:
+    assembly = target_machine(machine).emit_assembly(binding.parse_assembly(_PROBE))
     units = [key for key, pattern in _EVIDENCE.items() if re.search(pattern, assembly)]
-    return (*units, *(key for key, pattern in _FAMILIES.items() if re.match(pattern, target.architecture)))
+    return (*units, *(key for key, pattern in _FAMILIES.items() if re.match(pattern, machine.architecture)))

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 from netbake.errors import NetbakeError, suggest
-from netbake.target.target import Machine
+from netbake.target.machine import Machine
 
 _PROGRAM = """
 import contextlib, json, os, sys

@@ -1,6 +1,5 @@
 """Tensor expressions: say what each element is, and leave the loops to a schedule."""
 
-from netbake.te import arithmetic as arithmetic
 from netbake.te.arithmetic import all_of, const
 from netbake.te.buffer import Buffer, decl_buffer
 from netbake.te.evaluator import evaluate

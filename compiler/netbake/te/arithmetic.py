@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from netbake import te
 from netbake.errors import NetbakeError
 from netbake.te import dtypes, index, semantics
 from netbake.te.dtypes import FLOATS, HALVES, INDEX, INTEGERS
 from netbake.te.expr import Const, Expr, Lookup, Op
 from netbake.te.index import FALSE, TRUE
+from netbake.te.operand import Operand
 
 
 def const(value: float, dtype: str) -> Expr:
@@ -53,8 +53,11 @@ def _unify(name: str, operands: Sequence[Expr | float]) -> list[Expr]:
 
 def call(name: str, *operands: Any) -> Any:
     """Applies a primitive to expressions and numbers, or to every element of tensors."""
-    if any(isinstance(operand, te.Tensor) for operand in operands):
-        return te.elementwise(lambda *elements: call(name, *elements), *operands, name=name)
+    for operand in operands:
+        if isinstance(operand, Operand) and not isinstance(operand, Expr):
+            return operand._apply(name, *operands)
+    if name == "cast":
+        return cast(*operands)
     if name == "select":
         return _select(as_expr(operands[0]), *_unify("where", operands[1:]))
     args = _unify(name, operands)
@@ -69,6 +72,10 @@ def call(name: str, *operands: Any) -> Any:
     if name in ("floordiv", "mod"):
         return _floored(name, *args)
     return make(name, args, "bool" if name in semantics.COMPARISONS else dtype)
+
+
+# Set here, so that the module of the nodes need not import the one that simplifies them.
+Expr._apply = staticmethod(call)  # type: ignore[assignment]
 
 
 def _accepts(name: str, dtype: str) -> bool:
@@ -113,10 +120,8 @@ def _index_call(name: str, args: Sequence[Expr]) -> Expr:
     return result
 
 
-def cast(value: Any, dtype: str) -> Any:
+def cast(value: Expr, dtype: str) -> Expr:
     """Converts as C does: floats round towards zero, and integers wrap."""
-    if isinstance(value, te.Tensor):
-        return value if value.dtype == dtype else te.elementwise(lambda x: cast(x, dtype), value, name="cast")
     if value.dtype == dtype:
         return value
     if (value.dtype in HALVES or dtype in HALVES) and "float32" not in (value.dtype, dtype):

@@ -1,7 +1,7 @@
 """Expressions, shared by blocks and loops.
 
 Nodes are interned, so equal expressions are one object and `is` compares them. Build them with operators and the
-functions of `arithmetic` and `index`, which simplify as they go.
+functions of `arithmetic` and `index`, which simplify as they go. `printer` gives them their text.
 """
 
 from __future__ import annotations
@@ -74,9 +74,7 @@ class Expr(Operand["Expr"], metaclass=_Interned):
     @cached_property
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value that an index can take."""
-        from netbake.te.index import infer_bounds
-
-        return infer_bounds(self)
+        return _infer_bounds(self)
 
     @cached_property
     def sort_key(self) -> str:
@@ -99,11 +97,6 @@ class Expr(Operand["Expr"], metaclass=_Interned):
     @cached_property
     def loads(self) -> tuple[Load, ...]:
         return tuple(node for node in self.walk() if isinstance(node, Load))
-
-    def __repr__(self) -> str:
-        from netbake.te.printer import show
-
-        return show(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -258,3 +251,31 @@ class Reduce(Expr):
     @cached_property
     def variables(self) -> frozenset[Var]:
         return self.value.variables - set(self.axes)
+
+
+def _infer_bounds(index: Expr) -> tuple[int, int]:
+    match index:
+        case Const(value):
+            return value, value
+        case Var(_, extent):
+            return 0, max(extent - 1, 0)
+        case Affine(terms, offset):
+            low = sum(term.bounds[factor < 0] * factor for term, factor in terms)
+            high = sum(term.bounds[factor > 0] * factor for term, factor in terms)
+            return low + offset, high + offset
+        case Lookup():
+            return int(index.table.min()), int(index.table.max())
+        case Op("floordiv", (inner, Const(divisor))):
+            return inner.bounds[0] // divisor, inner.bounds[1] // divisor
+        case Op("mod" | "check" | "clamp", (_, Const(extent))):
+            # A check or a trace on an axis of size 1 must not look constant, or it would be dropped.
+            return 0, max(extent - 1, int(index.name == "check" or index.is_traced))
+        case Op("mul", (a, b)):
+            corners = [x * y for x in a.bounds for y in b.bounds]
+            return min(corners), max(corners)
+        case Op("min" | "max" as name, (a, b)):
+            pick = min if name == "min" else max
+            return pick(a.bounds[0], b.bounds[0]), pick(a.bounds[1], b.bounds[1])
+        case Op("guard" | "select", (_, a, b)):
+            return min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
+    return -(2**62), 2**62

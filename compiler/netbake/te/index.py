@@ -10,14 +10,13 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 
 from netbake.te.dtypes import INDEX
-from netbake.te.expr import Affine, Const, Expr, Lookup, Op, Var
+from netbake.te.expr import Affine, Const, Expr, Op, Var
 
 Terms = dict[Expr, int]
 
 TRUE: Expr = Const(True, "bool")
 FALSE: Expr = Const(False, "bool")
 ZERO: Expr = Const(0, INDEX)
-_UNBOUNDED = (-(2**62), 2**62)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -168,34 +167,6 @@ def nonnegative(index: Expr) -> Expr:
             return nonnegative(combine([(inner, sign)], offset * divisor + (divisor - 1 if sign < 0 else 0)))
         case reduced:
             return Op("nonnegative", (combine(reduced, offset),), "bool")
-
-
-def infer_bounds(index: Expr) -> tuple[int, int]:
-    match index:
-        case Const(value):
-            return value, value
-        case Var(_, extent):
-            return 0, max(extent - 1, 0)
-        case Affine(terms, offset):
-            low = sum(term.bounds[factor < 0] * factor for term, factor in terms)
-            high = sum(term.bounds[factor > 0] * factor for term, factor in terms)
-            return low + offset, high + offset
-        case Lookup():
-            return int(index.table.min()), int(index.table.max())
-        case Op("floordiv", (inner, Const(divisor))):
-            return inner.bounds[0] // divisor, inner.bounds[1] // divisor
-        case Op("mod" | "check" | "clamp", (_, Const(extent))):
-            # A check or a trace on an axis of size 1 must not look constant, or it would be dropped.
-            return 0, max(extent - 1, int(index.name == "check" or index.is_traced))
-        case Op("mul", (a, b)):
-            corners = [x * y for x in a.bounds for y in b.bounds]
-            return min(corners), max(corners)
-        case Op("min" | "max" as name, (a, b)):
-            pick = min if name == "min" else max
-            return pick(a.bounds[0], b.bounds[0]), pick(a.bounds[1], b.bounds[1])
-        case Op("guard" | "select", (_, a, b)):
-            return min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
-    return _UNBOUNDED
 
 
 def stride(index: Expr, var: Var) -> int | None:

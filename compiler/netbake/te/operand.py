@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Generic, NoReturn, TypeVar
 
-from netbake import te
 from netbake.errors import NetbakeError
 
 T = TypeVar("T")
-
-
-def _call(name: str, *operands: object) -> Any:
-    # Through the package, because `arithmetic` needs the classes that derive from Operand.
-    return te.arithmetic.call(name, *operands)
 
 
 class Operand(Generic[T]):
@@ -20,9 +14,9 @@ class Operand(Generic[T]):
 
     __array_ufunc__ = None  # makes a NumPy scalar on the left defer to us
 
-    def _apply(self, name: str, *operands: object) -> T:
-        result: T = _call(name, *operands)
-        return result
+    def _apply(self, name: str, *operands: Any) -> T:
+        """The primitive `name` on `operands`, of which this is one."""
+        raise NotImplementedError
 
     def __add__(self, other: T | float) -> T:
         return self._apply("add", self, other)
@@ -91,8 +85,7 @@ class Operand(Generic[T]):
         return self._apply("shr", self, other)
 
     def astype(self, dtype: str) -> T:
-        result: T = te.arithmetic.cast(self, dtype)
-        return result
+        return self._apply("cast", self, dtype)
 
     def __bool__(self) -> NoReturn:
         raise NetbakeError(

@@ -30,6 +30,9 @@ def show(expr: Expr, context: int = 0) -> str:
     return f"({text})" if precedence < context else text
 
 
+Expr.__repr__ = show  # type: ignore[assignment]
+
+
 def show_element(name: str, indices: tuple[Expr, ...], width: int = 1) -> str:
     return f"{name}[{', '.join(map(show, indices)) or '()'}{f' :+ {width}' if width > 1 else ''}]"
 

@@ -102,6 +102,12 @@ class Tensor(Operand["Tensor"]):
         trailing = at[len(at) - self.ndim :]
         return self[[0 if extent == 1 else i for i, extent in zip(trailing, self.shape, strict=True)]]
 
+    def astype(self, dtype: str) -> Tensor:
+        return self if self.dtype == dtype else super().astype(dtype)
+
+    def _apply(self, name: str, *operands: Any) -> Tensor:
+        return elementwise(lambda *elements: arithmetic.call(name, *elements), *operands, name=name)
+
     def _reduced(self, combiner: str, axes: Axes, keepdims: bool) -> Tensor:
         over = {axis: reduce_axis(self.shape[axis]) for axis in sorted(self.axes(axes))}
         kept = [axis for axis in range(self.ndim) if keepdims or axis not in over]

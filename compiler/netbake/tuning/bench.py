@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from netbake.target import Target
-from netbake.target.target import X86_LEVELS
+from netbake.target.machine import X86_LEVELS
 from netbake.tuning.sandbox import Sandbox
 from netbake.tuning.workshop import Setup
 

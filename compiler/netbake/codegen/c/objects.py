@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import shlex
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from netbake.codegen.backend import Blob, ByteOrder, Command
 from netbake.codegen.c.text import FileText, string, type_of
+from netbake.codegen.data import Blob, ByteOrder
 from netbake.errors import NetbakeError
 from netbake.runtime_files import runtime_folder
 from netbake.target import Target
@@ -26,7 +26,7 @@ _NUMBERS_IN_A_LINE = 16
 _probe = functools.cache(probe)
 
 
-def write_object(path: Path, source: Path, target: Target, cc: Command) -> None:
+def write_object(path: Path, source: Path, target: Target, cc: Sequence[str]) -> None:
     cc = _command(cc)
     # Without an operating system there is no loader, but a linker that can drop the tables which nothing reads.
     placing = "-fPIC" if _probe(cc).is_hosted else "-fdata-sections"
@@ -37,11 +37,11 @@ def write_object(path: Path, source: Path, target: Target, cc: Command) -> None:
         raise NetbakeError(f"the C compiler failed: {shlex.join(command)}", hint=ended.stderr)
 
 
-def byte_order(target: Target, cc: Command) -> ByteOrder:
+def byte_order(target: Target, cc: Sequence[str]) -> ByteOrder:
     return ">" if _probe(_command(cc)).macros.get("__BYTE_ORDER__") == "__ORDER_BIG_ENDIAN__" else "<"
 
 
-def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Command) -> None:
+def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Sequence[str]) -> None:
     """Each element is written as an unsigned integer of its width, which keeps every bit in either byte order."""
     source = path.with_name(f"{blob.symbol}.c")
     try:
@@ -80,5 +80,5 @@ def _write_bits(file: TextIO, member: str, tensor: Array) -> None:
     file.write("  }},\n")
 
 
-def _command(cc: Command) -> tuple[str, ...]:
+def _command(cc: Sequence[str]) -> tuple[str, ...]:
     return tuple(cc or environment_cc())

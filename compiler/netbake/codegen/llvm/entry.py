@@ -23,7 +23,7 @@ from netbake.errors import NetbakeError
 from netbake.plan.memory import Address
 from netbake.plan.plan import Plan
 from netbake.target import llvm
-from netbake.target.target import X86_LEVELS
+from netbake.target.machine import X86_LEVELS
 
 _BODY_PARAMS = "ptr %frame, ptr %arena, ptr %params, ptr %inputs, ptr %outputs"
 
@@ -90,7 +90,7 @@ def _forward(module: ModuleText, model: str, verb: str, params: Sequence[str]) -
 
 def _define(module: ModuleText, symbol: str, struct: Struct) -> None:
     """Firmware gets a section for each symbol and what it points to, so that the linker can drop those not in use."""
-    is_firmware = not llvm.is_hosted(module.target) and not re.search("wasm|apple|macho", module.target.triple)
+    is_firmware = not module.target.machine.is_hosted and not re.search("wasm|apple|macho", module.target.triple)
     place = f', section ".rodata.{symbol}"' if is_firmware else ""
     module.definitions.append(f"@{symbol} = hidden constant {_data(module, struct, place)}{place}")
 
@@ -103,7 +103,7 @@ def _data(module: ModuleText, field: Field, place: str) -> Value:
         case bool():
             return Value("i8", str(int(field)))
         case int():
-            if field >> llvm.pointer_bits(module.target) - 1:
+            if field >> llvm.pointer_bits(module.target.machine) - 1:
                 raise NetbakeError(f"the model needs {field:,} bytes in one piece, which the target cannot address")
             return module.size(field)
         case Code(value):

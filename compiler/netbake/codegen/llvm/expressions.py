@@ -118,7 +118,7 @@ class Expressions:
         raise AssertionError(expr)
 
     def _has_instruction(self, cast: Op) -> bool:
-        return "float16" in (cast.dtype, cast.args[0].dtype) and llvm.converts_float16(self.module.target)
+        return "float16" in (cast.dtype, cast.args[0].dtype) and llvm.converts_float16(self.module.target.machine)
 
     def _primitive(self, op: Op, args: Sequence[Value]) -> Value:
         let, x, source = self.code.let, args[0], op.args[0].dtype

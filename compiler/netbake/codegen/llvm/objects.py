@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as binding
 
-from netbake.codegen.backend import Blob, ByteOrder, Command, write_segments
+from netbake.codegen.data import Blob, ByteOrder, write_segments
 from netbake.codegen.llvm import elf
 from netbake.codegen.llvm.text import ModuleText, quoted
 from netbake.target import Target, llvm
@@ -18,7 +18,7 @@ _MARKER = b"\x01netbake params\x02"
 
 
 def optimized_module(text: str, target: Target) -> Any:
-    module, machine = binding.parse_assembly(text), llvm.machine(target)
+    module, machine = binding.parse_assembly(text), llvm.target_machine(target.machine)
     module.verify()
     # Lowering has unrolled and vectorised already: level 1 gives the speed of level 3 in half the time.
     options = binding.create_pipeline_tuning_options(speed_level=1)
@@ -28,15 +28,15 @@ def optimized_module(text: str, target: Target) -> Any:
     return module
 
 
-def write_object(path: Path, source: Path, target: Target, cc: Command) -> None:
+def write_object(path: Path, source: Path, target: Target, cc: Sequence[str]) -> None:
     path.write_bytes(_emit(optimized_module(source.read_text(encoding="utf-8"), target), target))
 
 
-def byte_order(target: Target, cc: Command) -> ByteOrder:
-    return ">" if str(llvm.machine(target).target_data).startswith("E") else "<"
+def byte_order(target: Target, cc: Sequence[str]) -> ByteOrder:
+    return ">" if str(llvm.target_machine(target.machine).target_data).startswith("E") else "<"
 
 
-def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Command) -> None:
+def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Sequence[str]) -> None:
     """LLVM is slow with large constants, so it emits only zeros behind a marker, and we write over them."""
     size = blob.segments[-1].end if blob.segments else 0
     gap = max(size // elf.PAGE_BYTES - 1, 0) * elf.PAGE_BYTES
@@ -66,6 +66,6 @@ def blank_object(blob: Blob, size: int, target: Target) -> bytes:
 
 
 def _emit(module: Any, target: Target) -> bytes:
-    data: bytes = llvm.machine(target).emit_object(module)
+    data: bytes = llvm.target_machine(target.machine).emit_object(module)
     # Bare-metal GCC writes no such note, and its linker warns of an executable stack if only some objects have one.
-    return data if llvm.is_hosted(target) else data.replace(b".note.GNU-stack\0", b".none.GNU-stack\0")
+    return data if target.machine.is_hosted else data.replace(b".note.GNU-stack\0", b".none.GNU-stack\0")

@@ -38,7 +38,7 @@ def overload_for(dtype: str, lanes: int) -> str:
 class ModuleText:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.size_type = f"i{llvm.pointer_bits(target)}"
+        self.size_type = f"i{llvm.pointer_bits(target.machine)}"
         self.definitions: list[str] = []
         self._declarations: dict[str, str] = {}
         self._constants: dict[str, str] = {}
@@ -73,7 +73,7 @@ class ModuleText:
     def __str__(self) -> str:
         return "\n".join(
             [
-                f'target datalayout = "{llvm.machine(self.target).target_data}"',
+                f'target datalayout = "{llvm.target_machine(self.target.machine).target_data}"',
                 f'target triple = "{self.target.triple}"',
                 *(f"{name} = private unnamed_addr constant {value}" for value, name in self._constants.items()),
                 *self._declarations.values(),
