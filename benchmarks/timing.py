@@ -14,7 +14,7 @@ import numpy as np
 
 import netbake
 from netbake import te
-from netbake.target.cores import core
+from netbake.target import current_core
 
 TURN_SECONDS = 0.1
 
@@ -42,7 +42,7 @@ def median_seconds(runs: Mapping[str, Callable[[], object]], rounds: int, rest: 
 def peak_flops() -> float:
     """What one core reaches on twelve vectors of multiply-adds, with operands in the level-1 cache."""
     with netbake.Target("native"):
-        lanes, rows, depth, repeats = core().lanes(4), 6, 64, 20_000
+        lanes, rows, depth, repeats = current_core().lanes(4), 6, 64, 20_000
         a, b = te.placeholder((depth, rows), name="a"), te.placeholder((depth, 2, lanes), name="b")
         again, k = te.reduce_axis(repeats), te.reduce_axis(depth)
         c = te.compute((rows, 2, lanes), lambda i, v, lane: te.sum(a[k, i] * b[k, v, lane], [again, k]), name="c")

@@ -11,6 +11,7 @@ import pytest
 import netbake
 from netbake import NetbakeError, Schedule, Target, te
 from netbake.codegen import llvm
+from netbake.lowering import fit_to_machine
 from support import needs
 from support.builds import Build
 from support.onnx_graphs import assert_same, noise, parse, run_onnxruntime
@@ -217,6 +218,6 @@ def test_a_ragged_tail_moves_under_a_mask_where_there_are_masks(level, is_masked
     schedule = Schedule(te.create_function([x, te.compute((15,), lambda i: x[i] * 2, name="y")]))
     schedule.vectorize(*schedule.get_loops(schedule.get_block("y")))
     with Target(level) as target:
-        text = llvm.emit_module(netbake.lower(schedule), target)
+        text = llvm.emit_module(fit_to_machine(netbake.lower(schedule), target), target)
     assert ("llvm.masked.load.v16f32" in text) is ("llvm.masked.store.v16f32" in text) is is_masked
     assert llvm.objects.optimized_module(text, target)

@@ -32,6 +32,10 @@ def test_a_tile_that_lies_across_its_output_is_stored_along_it(rows, columns):
     schedule.reorder(i_outer, j_outer, k, row, lane)
     schedule.unroll(row)
     schedule.vectorize(lane)
+    assert "stack" in str(netbake.lower(schedule))
+    with pytest.raises(netbake.NetbakeError, match="must be an unrolled output loop inside the reduction"):
+        schedule.vectorize_store(j_outer)
+    schedule.vectorize_store(row)
     assert_computes(schedule, workload)
     [function] = netbake.lower(schedule).functions
     stores = [s for s in ir.walk(function.body) if isinstance(s, ir.Store) and s.tensor.name == "C"]

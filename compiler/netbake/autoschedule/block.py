@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from netbake.autoschedule.algorithm import Goal
 from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.copies import operands_to_copy, place_copy
+from netbake.autoschedule.cost import formula_cost
 from netbake.autoschedule.nest import Access, Nest
-from netbake.autoschedule.tile import Tile, choose_tile, lanes_of, operation_count
+from netbake.autoschedule.tile import Tile, choose_tile
 from netbake.schedule.loops import runs_in_parallel
-from netbake.target.cores import CACHE_LINE, core
+from netbake.schedule.state import LoopKind
 from netbake.te.expr import Var
 
 # Steps of a reduction that one loop body may hold: enough to hide the loop, few enough to compile at once.
@@ -19,12 +20,24 @@ MAX_UNROLLED_STEPS = 96
 # Handing out a loop and waiting for it takes about a microsecond, which is this many operations on elements.
 MIN_PARALLEL_WORK = 200_000
 TASKS_PER_THREAD = 4
+MIN_BALANCE = 0.85
+MAX_TAPS = 7
+SIZE_REGISTERS = 8
+DEPTHWISE = True
+FULL = True
+LINES = True
+NARROW = True
+LONG_FORMULA = 8
+FEW_PANELS = 1 / 2
+CHUNK_SHARE = 1 / 2
+PREFETCH_SHARE = 1 / 4
+MIN_STORED_ROWS, MAX_STORED_ROWS = 3, 32
 
 
 def arrange_block(nest: Nest, goal: Goal) -> None:
     """Arranges the block's free loops, and those of any block that it adds to copy an operand."""
     nest.canonicalize_loops()
-    tile, threads = choose_tile(nest, 8 if goal.is_size else None), threads_for(nest, goal)
+    tile, threads = choose_tile(nest, SIZE_REGISTERS if goal.is_size else None), threads_for(nest, goal)
     copied = operands_to_copy(nest, tile.vector_loop, goal)
     if nest.reduction_loops:
         _arrange_reduction(nest, tile, threads, goal)
@@ -32,6 +45,7 @@ def arrange_block(nest: Nest, goal: Goal) -> None:
         _arrange_map(nest, tile.vector_loop, threads)
     _pack_constants(nest)
     _prefetch_weights(nest)
+    transpose_store(nest)
     for name in copied:
         moving = frozenset().union(*(a.address.variables for a in nest.operands if a.tensor.name == name))
         if (copy := nest.schedule.pack(nest.block, name)) is not None:
@@ -39,10 +53,20 @@ def arrange_block(nest: Nest, goal: Goal) -> None:
             arrange_block(Nest(nest.schedule, nest.schedule.stage(copy).name), goal)
 
 
+def transpose_store(nest: Nest) -> None:
+    """If a tile's lanes would be scattered, stores it along the unrolled loop whose results lie side by side."""
+    stage = nest.stage
+    strides = {var: nest.destination.stride(var) for var in stage.tile if var.extent > 1}
+    if any(stage.kind(var) is LoopKind.VECTORIZED and stride != 1 for var, stride in strides.items()):
+        for rows in (var for var, stride in strides.items() if stage.kind(var) is LoopKind.UNROLLED and stride == 1):
+            if nest.choose("transposed store", MIN_STORED_ROWS <= rows.extent <= MAX_STORED_ROWS, [True, False]):
+                nest.schedule.vectorize_store(nest.handles[rows])
+
+
 def work_of(nest: Nest) -> int:
-    steps = math.prod(var.extent for var in nest.reduction_loops) * (operation_count(nest.term) + 1) // 2
+    steps = math.prod(var.extent for var in nest.reduction_loops) * (formula_cost(nest.term) + 1) // 2
     # A result also has to travel to and from memory, which counts for several operations.
-    return math.prod(var.extent for var in nest.output_loops) * (steps + operation_count(nest.result) + 4)
+    return math.prod(var.extent for var in nest.output_loops) * (steps + formula_cost(nest.result) + 4)
 
 
 def threads_for(nest: Nest, goal: Goal) -> int:
@@ -62,7 +86,7 @@ def by_stride(access: Access, loops: Sequence[Var]) -> list[Var]:
 def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
     outer, inner = by_stride(nest.destination, [var for var in nest.loops if var is not vector]), []
     if vector is not None:
-        lanes = lanes_of(nest)
+        lanes = nest.lanes
         vectors, lane = nest.split_by_choice(vector, "lanes", lanes, [2 * lanes, 4 * lanes, max(lanes // 2, 1)])
         outer, inner = _tile_for_cache_lines(nest, [var for var in [*outer, vectors] if var.extent > 1], lane), [lane]
     _finish(nest, outer, inner, threads)
@@ -74,9 +98,9 @@ def _tile_for_cache_lines(nest: Nest, loops: list[Var], lane: Var) -> list[Var]:
     """A gather takes one element from each cache line. The next turns should take the rest, before the lines go."""
     gathered = [access for access in nest.sources if not access.can_pack and access.stride(lane) not in (0, 1)]
     along = next((var for var in loops if any(access.stride(var) == 1 for access in gathered)), None)
-    if along is None or along is loops[-1]:
+    if along is None or along is loops[-1] or nest.core.caches is None or not LINES:
         return loops
-    lines, line = nest.split(along, CACHE_LINE // nest.element_bytes)
+    lines, line = nest.split(along, nest.core.caches.line_bytes // nest.element_bytes)
     return [*(lines if var is along else var for var in loops), line]
 
 
@@ -85,9 +109,9 @@ def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None
     if tile.unroll_loop is not None:
         unrolled.append(nest.split(tile.unroll_loop, tile.rows)[1])
     if tile.vector_loop is not None:
-        lanes.append(nest.split(tile.vector_loop, tile.vectors * lanes_of(nest))[1])
+        lanes.append(nest.split(tile.vector_loop, tile.vectors * nest.lanes)[1])
         if lanes[0] not in nest.stage.reducing:
-            vectors, lanes[0] = nest.split(lanes[0], lanes_of(nest))
+            vectors, lanes[0] = nest.split(lanes[0], nest.lanes)
             unrolled.append(vectors)
 
     operands = nest.operands
@@ -97,8 +121,9 @@ def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None
     if steps and outer:
         outer, steps = _block_reduction(nest, outer, steps)
     steps, repeated = (steps, []) if goal.is_size else _unroll_steps(nest, steps, tile, unrolled + lanes)
-    is_wide = tile.vectors > 1 and lanes[0] not in nest.stage.reducing and core().vector_bytes == CACHE_LINE
-    if is_wide and nest.choose("narrow panels", True, [False]):
+    fills_line = nest.core.caches is not None and nest.core.vector_bytes == nest.core.caches.line_bytes
+    is_wide = tile.vectors > 1 and lanes[0] not in nest.stage.reducing and fills_line
+    if is_wide and nest.choose("narrow panels", NARROW, [True, False]):
         # Panels one cache line wide are as quick here, and also suit the narrower targets that may share them.
         nest.reorder([*outer, unrolled[-1], *steps, *unrolled[:-1], *lanes])
         _pack_constants(nest)
@@ -121,17 +146,19 @@ def _block_reduction(nest: Nest, outer: list[Var], steps: list[Var]) -> tuple[li
 def _unroll_steps(nest: Nest, steps: list[Var], tile: Tile, tile_loops: list[Var]) -> tuple[list[Var], list[Var]]:
     """The loops of the reduction, and those of them to unroll."""
     # A long formula counts as several steps: it hides its loop by itself, and its copies are slow to compile.
-    body = tile.rows * tile.vectors * (1 + operation_count(nest.term) // 8)
+    body = tile.rows * tile.vectors * (1 + formula_cost(nest.term) // LONG_FORMULA)
     copies = [body * math.prod(var.extent for var in steps[n:]) for n in range(len(steps) + 1)]
     fitting = [n for n, count in enumerate(copies[:-1]) if count <= MAX_UNROLLED_STEPS]
     # Unrolling a tap across a border triples the code. In depthwise layers, which are many, that gains just 4%.
-    is_depthwise = all(not access.address.variables.isdisjoint(tile_loops[-1:]) for access in nest.operands)
+    is_depthwise = DEPTHWISE and all(
+        not access.address.variables.isdisjoint(tile_loops[-1:]) for access in nest.operands
+    )
     borders = [at.variables for at in nest.non_address_indices if is_depthwise and at.variables.isdisjoint(tile_loops)]
     # The taps of a window meet the same pixels again, and compilers keep those in registers, even if totals must go.
-    is_full = tile.rows * (tile.vectors + 1) + tile.vectors >= core().registers
+    is_full = FULL and tile.rows * (tile.vectors + 1) + tile.vectors >= nest.core.registers
     scalars = [access for access in nest.operands if is_full and access.address.variables.isdisjoint(tile_loops[-1:])]
     windows = [at.variables for access in scalars for at in access.indices if not at.variables.isdisjoint(tile_loops)]
-    plain = [var for var in steps if var.extent <= 7 and not any(var in rolled for rolled in borders + windows)]
+    plain = [var for var in steps if var.extent <= MAX_TAPS and not any(var in rolled for rolled in borders + windows)]
     first = min((n for n in fitting if all(var in plain for var in steps[n:])), default=len(steps))
     others = [len(steps) - n for n, count in enumerate(copies) if count <= 4 * MAX_UNROLLED_STEPS]
     first = len(steps) - nest.choose("unrolled loops", len(steps) - first, others)
@@ -154,15 +181,15 @@ def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -
     batch = [var for var in loops if var not in rows + panels]
     inside = [var for var in nest.loops if var not in batch]
     panel_bytes = sum(access.bytes_over(inside) for access in wide)
-    if not rows or not panels:
+    if not rows or not panels or (caches := nest.core.caches) is None:
         return [*batch, *rows, *panels]
 
     def row_bytes(fixed: Sequence[Var]) -> int:
         moving = [var for var in inside if var not in fixed]
         return sum(access.bytes_over(moving) for access in [*narrow, destination])
 
-    budget = core().level2_bytes // 2
-    are_few = panel_bytes <= core().level1_bytes // 2
+    budget = int(caches.level2_bytes * CHUNK_SHARE)
+    are_few = panel_bytes <= caches.level1_bytes * FEW_PANELS
     pick = "rows" if are_few else "panels" if panel_bytes >= row_bytes([]) else "chunks"
     if (order := nest.choose("outermost", pick, ["rows", "panels", "chunks"])) != "chunks":
         return [*batch, *rows, *panels] if order == "rows" else [*batch, *panels, *rows]
@@ -179,7 +206,7 @@ def _finish(nest: Nest, outer: list[Var], inner: list[Var], threads: int) -> Non
     if threads == 1 or not shareable:
         nest.reorder([*outer, *inner])
         return
-    balanced = (var for var in shareable if _balance(var.extent, threads) > 0.85)
+    balanced = (var for var in shareable if _balance(var.extent, threads) > MIN_BALANCE)
     shared = nest.choose_loop("parallel", next(balanced, max(shareable, key=lambda var: var.extent)), shareable)
     rest = [var for var in outer if var is not shared]
     if shared.extent >= 4 * TASKS_PER_THREAD * threads:
@@ -202,9 +229,11 @@ def _pack_constants(nest: Nest) -> None:
 
 def _prefetch_weights(nest: Nest) -> None:
     """Weights come from memory. While many rows use one panel, there is time to fetch the next."""
+    if (caches := nest.core.caches) is None:
+        return
     outer = [var for var in nest.output_loops if not nest.stage.kind(var).is_in_registers]
     for access in nest.operands:
-        is_large = access.tensor.nbytes > core().level2_bytes // 4
+        is_large = access.tensor.nbytes > caches.level2_bytes * PREFETCH_SHARE
         panels = [var for var in outer if access.stride(var)]
         has_time = access.tensor in nest.state.function.constants and panels and panels[-1] is not outer[-1]
         if has_time and nest.choose(f"prefetch {access.tensor.name}", is_large, [True, False]):

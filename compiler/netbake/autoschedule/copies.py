@@ -8,13 +8,11 @@ import math
 from netbake.autoschedule.algorithm import Goal
 from netbake.autoschedule.nest import Access, Nest
 from netbake.schedule.instruction import BlockHandle
-from netbake.target.cores import CACHE_LINE, CACHE_WAYS, core
 from netbake.te import dtypes
 from netbake.te.expr import Var
 
-# To gather one element into another layout.
-COPY_CYCLES = 2
-# That pays once each element is read this many times.
+SCATTERED = True
+# A copy pays once each element is read this many times.
 PACKING_REUSE = 6
 
 
@@ -54,11 +52,11 @@ def is_worth_packing(nest: Nest, access: Access, vector_loop: Var | None) -> boo
     return is_one_axis and _is_reused(nest, access)
 
 
-def copy_cycles(nest: Nest, access: Access) -> float:
+def copied_elements(nest: Nest, access: Access) -> float:
     """One copy serves all the turns of the outer loops that do not move the operand."""
     moving = frozenset().union(*(at.variables for at in access.indices))
     turns = math.prod(loop.var.extent for loop in nest.around if loop.var not in moving)
-    return COPY_CYCLES * access.elements_over(nest.loops) / turns
+    return access.elements_over(nest.loops) / turns
 
 
 def _is_reused(nest: Nest, access: Access) -> bool:
@@ -69,14 +67,16 @@ def _is_reused(nest: Nest, access: Access) -> bool:
 
 def _is_scattered(nest: Nest, access: Access) -> bool:
     """Whether each step of a long reduction jumps so far that the operand would crowd into a few sets of the cache."""
+    if (caches := nest.core.caches) is None or not SCATTERED:
+        return False
     steps = [var for var in nest.reduction_loops if access.moves_with(var)]
     jump = min((abs(access.stride(var) or 0) for var in steps), default=0) * dtypes.size_of(access.tensor.dtype)
     count = math.prod(var.extent for var in steps)
-    is_long = count > CACHE_WAYS and count * jump > core().level1_bytes
+    is_long = count > caches.ways and count * jump > caches.level1_bytes
     is_read_in_place = nest.state.producer(access.tensor) is None
     # An odd jump spreads over the sets, and only wastes parts of lines, so its copy takes longer to pay.
-    least_reuse = PACKING_REUSE * (12 if jump % (4 * CACHE_LINE) else 4)
-    return is_read_in_place and is_long and jump >= 8 * CACHE_LINE and _reuse(nest, access) >= least_reuse
+    least_reuse = PACKING_REUSE * (12 if jump % (4 * caches.line_bytes) else 4)
+    return is_read_in_place and is_long and jump >= 8 * caches.line_bytes and _reuse(nest, access) >= least_reuse
 
 
 def _reuse(nest: Nest, access: Access) -> float:

@@ -9,13 +9,13 @@ from netbake.autoschedule.algorithm import Algorithm, Goal
 from netbake.autoschedule.block import MIN_PARALLEL_WORK, arrange_block, by_stride, work_of
 from netbake.autoschedule.choices import choose, even_size
 from netbake.autoschedule.nest import Nest
-from netbake.autoschedule.rows import is_common_outer_loop
-from netbake.autoschedule.tile import best_tile
+from netbake.autoschedule.tile import ranked_tiles
 from netbake.autoschedule.traced import traced_schedule
 from netbake.schedule.schedule import Schedule
 from netbake.target import generic_func
-from netbake.target.cores import core
+from netbake.target.cores import USUAL_CACHES
 from netbake.te import Function
+from netbake.te.analysis import contraction_of, is_common_outer_loop
 from netbake.te.expr import Var
 from netbake.te.tensor import Block
 
@@ -23,9 +23,9 @@ from netbake.te.tensor import Block
 MAX_INLINED_PADDING = 6
 # Enough to pay for reading the other operand, and a whole number of most register tiles.
 ROWS_OF_A_PRODUCT = 24
+PRODUCT_SHARE, CHAIN_SHARE = 1, 1 / 4
 
 
-@generic_func
 def choose_algorithm(function: Function, goal: Goal) -> Algorithm:
     if any(block.is_traced for block in function.blocks):
         return Algorithm("traced", function, traced_schedule)
@@ -76,7 +76,7 @@ def _is_better_inline(function: Function, block: Block) -> bool:
     trial = Schedule(function)
     nest = Nest(trial, readers[0].output.name)
     nest.canonicalize_loops()
-    if (vector := best_tile(nest).vector_loop) is None:
+    if (vector := ranked_tiles(nest)[0].vector_loop) is None:
         return True
     trial.compute_inline(trial.get_block(block.output.name))
     is_gathered = any(a.tensor is source.tensor and a.stride(vector) not in (0, 1) for a in nest.operands)
@@ -89,14 +89,15 @@ def _tile_and_fuse(last: Nest, names: list[str], goal: Goal) -> None:
     held = sum(stage.block.output.nbytes for stage in stages[:-1])
     work = sum(work_of(Nest(schedule, stage.name)) for stage in stages)
     threads = goal.threads if work >= MIN_PARALLEL_WORK else 1
-    has_products = any(stage.block.product is not None for stage in stages)
-    budget = core().level1_bytes if has_products else core().level1_bytes // 4
+    has_products = any(contraction_of(stage.block) for stage in stages)
+    level1 = (last.core.caches or USUAL_CACHES).level1_bytes  # with no cache, the same pieces still save scratch
+    budget = int(level1 * (PRODUCT_SHARE if has_products else CHAIN_SHARE))
     others = [int(budget * scale) for scale in (0.5, 2, 0.25, 4, 0.0625, 16)]
     budget = last.choose("bytes held", budget, [size for size in others if size < 2 * held])
     if held <= budget and threads == 1:
         return
     last.split_quotients()
-    blocks, vector = [stage.block for stage in stages], best_tile(last).vector_loop
+    blocks, vector = [stage.block for stage in stages], ranked_tiles(last)[0].vector_loop
     shared = [
         var for var in last.output_loops if var is not vector and is_common_outer_loop(blocks, last.stage.values, var)
     ]

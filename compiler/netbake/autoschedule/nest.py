@@ -14,6 +14,7 @@ from netbake.schedule import storage
 from netbake.schedule.instruction import BlockHandle, LoopHandle
 from netbake.schedule.schedule import Schedule
 from netbake.schedule.state import Loop
+from netbake.target import current_core
 from netbake.te import dtypes, index
 from netbake.te.expr import Expr, Load, Lookup, Op, Var
 from netbake.te.tensor import Tensor
@@ -30,7 +31,7 @@ class Access:
     address: Expr
     can_pack: bool
 
-    def moves_with(self, var: Var) -> bool:
+    def moves_with(self, var: Var | None) -> bool:
         return var in self.address.variables
 
     def stride(self, var: Var) -> int | None:
@@ -47,11 +48,11 @@ class Access:
         return self.elements_over(loops) * dtypes.size_of(self.tensor.dtype)
 
 
-def _remembered(analysis: Callable[[Nest], T]) -> Callable[[Nest], T]:
+def _memoized(analysis: Callable[[Nest], T]) -> Callable[[Nest], T]:
     """Keeps an answer until the schedule changes."""
 
     @functools.wraps(analysis)
-    def recall(nest: Nest) -> T:
+    def memoized(nest: Nest) -> T:
         changes = (step for step in reversed(nest.schedule.trace.instructions) if not step.kind.is_pure)
         key = analysis, next(changes, None)
         if key not in nest.answers:
@@ -59,12 +60,13 @@ def _remembered(analysis: Callable[[Nest], T]) -> Callable[[Nest], T]:
         answer: T = nest.answers[key]
         return answer
 
-    return recall
+    return memoized
 
 
 class Nest:
     def __init__(self, schedule: Schedule, name: str) -> None:
         self.schedule, self.state = schedule, schedule.state
+        self.core = current_core()
         self.block: BlockHandle = schedule.get_block(name)
         self.stage = schedule.stage(self.block)
         self.answers: dict[object, Any] = {}
@@ -91,39 +93,39 @@ class Nest:
         return [var for var in self.loops if var in self.stage.reducing]
 
     @property
-    @_remembered
+    @_memoized
     def term(self) -> Expr | None:
         return self.stage.term
 
     @property
-    @_remembered
+    @_memoized
     def result(self) -> Expr:
         return self.stage.result()
 
     @property
-    @_remembered
+    @_memoized
     def operands(self) -> list[Access]:
         """What each step of the reduction reads."""
         return [] if self.term is None else [self._access(load.tensor, load.indices) for load in self.term.loads]
 
     @property
-    @_remembered
+    @_memoized
     def sources(self) -> list[Access]:
         """What is read once for each result."""
         return [self._access(load.tensor, load.indices) for load in self.result.loads]
 
     @property
-    @_remembered
+    @_memoized
     def destination(self) -> Access:
         return self._access(self.stage.block.output, self.stage.position)
 
     @property
-    @_remembered
+    @_memoized
     def formulas(self) -> list[Expr]:
         return [formula for formula in (self.term, self.result) if formula is not None]
 
     @property
-    @_remembered
+    @_memoized
     def non_address_indices(self) -> list[Expr]:
         """Indices that are used other than as addresses: tested, looked up or turned into numbers."""
         nodes = [node for expr in (*self.formulas, *self.stage.guards) for node in expr.walk()]
@@ -131,12 +133,16 @@ class Nest:
         return [child for node in users for child in node.children if child.dtype == dtypes.INDEX]
 
     @property
-    @_remembered
+    @_memoized
     def element_bytes(self) -> int:
         """Of the widest values, which decide how many lanes a register has."""
         nodes = [node for expr in self.formulas for node in expr.walk() if node.dtype != dtypes.INDEX]
         varying = [dtypes.size_of(node.dtype) for node in nodes if node.variables and not isinstance(node, Load)]
         return max([*varying, dtypes.size_of(self.stage.block.output.dtype)])
+
+    @property
+    def lanes(self) -> int:
+        return self.core.lanes(self.element_bytes)
 
     def choose(self, name: str, pick: Plain, others: Iterable[Plain]) -> Plain:
         return choose(self.schedule, f"{self.stage.name}.{name}", pick, others)

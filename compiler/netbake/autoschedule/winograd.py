@@ -7,20 +7,23 @@ Summing over channels is then one matrix product for each point of the tile.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from netbake import te
+from netbake.autoschedule import cost
 from netbake.autoschedule.algorithm import Algorithm, Goal
-from netbake.autoschedule.block import arrange_block
+from netbake.autoschedule.block import arrange_block, transpose_store
 from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.nest import Nest
-from netbake.autoschedule.tile import PER_CYCLE, tile_cycles
 from netbake.schedule.schedule import Schedule
-from netbake.target.cores import core
+from netbake.target import current_core
+from netbake.target.cores import USUAL_CACHES
 from netbake.te import Expr, Function, index
+from netbake.te.analysis import contraction_of
 from netbake.te.dtypes import Array
 from netbake.te.expr import Const, Load, Var
 from netbake.te.function import collect_blocks
@@ -30,11 +33,9 @@ from netbake.te.tensor import Block
 # Where the polynomials are evaluated, besides infinity, for each size of output tile.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
 SIZES = tuple(_POINTS)
-# What one core draws in a cycle, from memory and from the last cache. Transformed weights are larger, and each is read
-# once in a run. Where memory is quicker, counting on it would gain ResNet-18 7%, for half as many parameters again.
-MEMORY_BYTES_PER_CYCLE, CACHE_BYTES_PER_CYCLE = 4, 8
 # In tiles. Fewer would not pay for reading the weights again, and more would only crowd the cache.
 MIN_CHUNK, MAX_CHUNK = 24, 64
+MIN_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -59,30 +60,31 @@ class Convolution:
 
 def match_convolution(function: Function) -> Convolution | None:
     *padding, block = function.blocks
-    if block.product is None or block.reduction is None or block.step is not None or len(padding) > 1:
+    contraction = contraction_of(block, function.constants)
+    if contraction is None or not contraction.is_weighted or block.step is not None or len(padding) > 1:
         return None
-    pixel, weight = block.product
-    if not isinstance(pixel, Load) or not isinstance(weight, Load) or weight.tensor not in function.constants:
+    _, pixel, weight, _, channels = contraction
+    if not isinstance(pixel, Load) or not isinstance(weight, Load):
         return None
     if pixel.dtype != "float32" or any(
         other.output is not pixel.tensor or other.reduction is not None for other in padding
     ):
         return None
-    reducing, outputs = set(block.reduction.axes), [axis for axis in block.axes if axis.extent > 1]
+    reducing, outputs = set(contraction.depth), [axis for axis in block.axes if axis.extent > 1]
     plain = [at for at in pixel.indices if isinstance(at, Var)]
     windows = [
-        (axis, tap)
-        for axis in outputs
-        for tap in block.reduction.axes
-        if tap.extent == 3 and axis + tap in pixel.indices
+        (axis, tap) for axis in outputs for tap in contraction.depth if tap.extent == 3 and axis + tap in pixel.indices
     ]
-    channels = [axis for axis in outputs if axis not in pixel.variables]
     depths = [var for var in plain if var in reducing]
     moving = [at for at in pixel.indices if not isinstance(at, Const)]
     if (len(windows), len(channels), len(depths), len(reducing), len(moving) - len(plain)) != (2, 1, 1, 3, 2):
         return None
     (rows, row_tap), (columns, column_tap) = windows
-    if weight.variables != {channels[0], depths[0], row_tap, column_tap} or len(pixel.variables) != len(plain) + 4:
+    if (
+        len(outputs) != len(plain) + 2
+        or weight.variables != {channels[0], depths[0], row_tap, column_tap}
+        or len(pixel.variables) != len(plain) + 4
+    ):
         return None
     if len(padding) == 1 and any(load.tensor is pixel.tensor for load in block.body.loads if load is not pixel):
         return None
@@ -93,8 +95,10 @@ def match_convolution(function: Function) -> Convolution | None:
 
 def best_algorithm(function: Function) -> Algorithm | None:
     """The tile size that beats a direct convolution by the most, if any does."""
-    convolution = match_convolution(function)
-    if convolution is None or min(convolution.channel.extent, convolution.depth.extent) < min(core().lanes(4), 8):
+    convolution, core = match_convolution(function), current_core()
+    if convolution is None or core.caches is None:
+        return None  # a part with no cache has no room for larger weights either
+    if min(convolution.channel.extent, convolution.depth.extent) < min(core.lanes(4), MIN_CHANNELS):
         return None
     size = min([1, *SIZES], key=lambda size: _cycles(convolution, size))
     return None if size == 1 else winograd(function, convolution, size)
@@ -102,19 +106,19 @@ def best_algorithm(function: Function) -> Algorithm | None:
 
 def _cycles(convolution: Convolution, size: int) -> float:
     """A size of 1 stands for the direct convolution."""
-    vectors_in, vectors_out = (math.ceil(v.extent / core().lanes(4)) for v in (convolution.depth, convolution.channel))
-    points = math.prod(convolution.tiles(size)) * (size + 2) ** 2
-    products = points * vectors_out * convolution.depth.extent / PER_CYCLE
-    transforms = 0 if size == 1 else points * (vectors_in + vectors_out) * 5
-    rate = CACHE_BYTES_PER_CYCLE if _has_cached_weights(convolution, size) else MEMORY_BYTES_PER_CYCLE
-    return max(products, convolution.weight_bytes(size) / rate) + transforms
+    tiles, span, depth = math.prod(convolution.tiles(size)), size + 2, convolution.depth.extent
+    inputs, outputs = (cost.vector_count(axis.extent, 4) for axis in (convolution.depth, convolution.channel))
+    products = span**2 * depth * min(cost.product_cycles(tiles, outputs).values())
+    cycles = max(products, cost.weight_cycles(convolution.weight_bytes(size)))
+    if size == 1:
+        return cycles + cost.map_cycles(tiles * outputs, 0)
+    # Each transform goes along the columns of a tile and then along its rows, and skips its matrix's zeros.
+    forth, _, back = (np.count_nonzero(matrix) / len(matrix) for matrix in transforms(size))
+    cycles += cost.map_cycles(tiles * inputs * 2 * span**2, forth) + cost.map_cycles(tiles * outputs * span**2, 0, 0)
+    return cycles + cost.map_cycles(tiles * outputs * size * (span + size), back)
 
 
-def _has_cached_weights(convolution: Convolution, size: int) -> bool:
-    """Whether they are few enough to stay in the last cache, which is several times the size of the second."""
-    return convolution.weight_bytes(size) <= 4 * core().level2_bytes
-
-
+@functools.cache
 def transforms(size: int) -> tuple[Array, Array, Array]:
     """The matrices for inputs, kernels and outputs, by Toom-Cook: evaluate at the points, multiply, interpolate."""
     points = _POINTS[size]
@@ -189,34 +193,40 @@ def winograd(function: Function, convolution: Convolution, size: int) -> Algorit
 
 def _schedule(schedule: Schedule, goal: Goal, convolution: Convolution, size: int) -> None:
     """A chunk of tiles is transformed once. Then each panel of channels is multiplied and transformed back."""
-    lanes, tiles, depth = core().lanes(4), math.prod(convolution.tiles(size)), convolution.depth.extent
-    last = Nest(schedule, schedule.function.blocks[-1].output.name)
-    loop = dict(zip((*last.stage.block.axes, None), last.stage.loops, strict=True))
+    lanes, tiles, depth = current_core().lanes(4), math.prod(convolution.tiles(size)), convolution.depth.extent
+    caches = current_core().caches or USUAL_CACHES
+    # By position, since a tuning record brings its own names.
+    columns, transformed, *_, products, rows, result = (block.output.name for block in schedule.function.blocks)
+    last = Nest(schedule, result)
+    loop = dict(zip((*convolution.block.axes, None), last.stage.loops, strict=True))
     (tile_row, y), (tile_column, x) = (last.split(loop[axis], size) for axis in convolution.space)
     grid = [*(loop[axis] for axis in convolution.batch), tile_row, tile_column]
     last.reorder([*grid, loop[convolution.channel], y, x, loop[None]])
 
-    fitting = min(max(core().level2_bytes // 2 // ((size + 2) ** 2 * depth * 4), MIN_CHUNK), MAX_CHUNK)
-    most = fitting if _has_cached_weights(convolution, size) or tiles > MAX_CHUNK else tiles
+    fitting = min(max(caches.level2_bytes // 2 // ((size + 2) ** 2 * depth * 4), MIN_CHUNK), MAX_CHUNK)
+    most = fitting if convolution.weight_bytes(size) <= caches.level3_bytes or tiles > MAX_CHUNK else tiles
     chunk = even_size(tiles, most, goal.threads if most < tiles else 1)
     chunks, tile = last.split_by_choice(last.fuse(grid), "chunk", chunk, sizes_around(tiles, chunk))
-    width, widths = _panel_vectors(convolution, tile.extent) * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]
+    cycles = cost.product_cycles(tile.extent, cost.vector_count(convolution.channel.extent, 4))
+    _, vectors = min((shape for shape in cycles if shape[1] in (1, 2, 4)), key=cycles.__getitem__)
+    width, widths = vectors * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]
     panels, panel = last.split_by_choice(loop[convolution.channel], "panel", width, widths)
     vector, lane = last.split(panel, lanes)
     last.reorder([chunks, panels, tile, vector, y, loop[None], x, lane])
     last.unroll(x, loop[None])
     last.vectorize(lane)
+    transpose_store(last)
     if goal.threads > 1:
         schedule.parallel(last.handles[chunks if chunks.extent > 1 else panels])
 
-    schedule.compute_at(schedule.get_block("rows"), last.handles[vector])
-    schedule.compute_at(schedule.get_block("products"), last.handles[panels])
+    schedule.compute_at(schedule.get_block(rows), last.handles[vector])
+    schedule.compute_at(schedule.get_block(products), last.handles[panels])
     if chunks.extent > 1:
-        schedule.compute_at(schedule.get_block("points"), last.handles[chunks])
-    _transform_columns(Nest(schedule, "rows"), lanes)
-    arrange_block(Nest(schedule, "products"), goal)
+        schedule.compute_at(schedule.get_block(transformed), last.handles[chunks])
+    _transform_columns(Nest(schedule, rows), lanes)
+    arrange_block(Nest(schedule, products), goal)
 
-    points = Nest(schedule, "points")
+    points = Nest(schedule, transformed)
     tile, a, b, channel, j = points.stage.loops
     vector, lane = points.split(channel, lanes)
     points.reorder([tile, vector, a, b, j, lane])
@@ -224,8 +234,8 @@ def _schedule(schedule: Schedule, goal: Goal, convolution: Convolution, size: in
     points.vectorize(lane)
     if goal.threads > 1 and chunks.extent == 1:
         schedule.parallel(points.handles[tile])
-    schedule.compute_at(schedule.get_block("columns"), points.handles[vector])
-    _transform_columns(Nest(schedule, "columns"), lanes)
+    schedule.compute_at(schedule.get_block(columns), points.handles[vector])
+    _transform_columns(Nest(schedule, columns), lanes)
 
 
 def _transform_columns(nest: Nest, lanes: int) -> None:
@@ -234,10 +244,3 @@ def _transform_columns(nest: Nest, lanes: int) -> None:
     nest.reorder([column, source, row, lane])
     nest.unroll(source, row)
     nest.vectorize(lane)
-
-
-def _panel_vectors(convolution: Convolution, rows: int) -> int:
-    """The width of the best register tile for the products."""
-    columns = math.ceil(convolution.channel.extent / core().lanes(4))
-    tiles = [(h, w) for h in range(1, 15) for w in (1, 2, 4) if h * w + w + 1 <= core().registers]
-    return min(tiles, key=lambda tile: tile_cycles((rows, columns), tile, lambda r, v: (r * v, r + v)))[1]

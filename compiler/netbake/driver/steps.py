@@ -79,12 +79,12 @@ def schedule(
 def lower(symbol: str, description: str, source: Path, dump: Path | None = None) -> None:
     """Lowers one of the plan's `kernels`. The description is all that it depends on."""
     from netbake.codegen.backend import back_end
-    from netbake.lowering import PassContext, check_lowered, lower
+    from netbake.lowering import PassContext, fit_to_machine, lower
     from netbake.plan.scheduling import replay
 
     schedule, target = replay(symbol, description)
     with target, dumping(dump) as watch, PassContext.current().dumping_to(watch):
-        back, module = back_end(target), check_lowered(lower(schedule))
+        back, module = back_end(target), fit_to_machine(lower(schedule), target)
         write_text(source, f"{back.COMMENT} {target}\n{back.emit_module(module, target)}")
 
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from netbake import te
 from netbake.lowering import ir
 from netbake.lowering.ir import LoopFunction
-from netbake.target.cores import core
+from netbake.target import current_core
 from netbake.te.arithmetic import call
 from netbake.te.expr import Expr, Op
 from netbake.te.rewrite import rewriter
@@ -25,7 +25,7 @@ _TURNS_PER_RADIAN = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C4
 
 
 def approximate_math(function: LoopFunction) -> LoopFunction:
-    formulas = {**_FORMULAS, **(_WIDE_FORMULAS if core().lanes(8) >= 4 else {})}
+    formulas = {**_FORMULAS, **(_WIDE_FORMULAS if current_core().lanes(8) >= 4 else {})}
 
     def rule(node: Expr) -> Expr | None:
         match node:

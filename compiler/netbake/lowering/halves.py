@@ -1,4 +1,4 @@
-"""Converts 16-bit floats with integer arithmetic, for back ends and machines that have no instruction for it."""
+"""Converts 16-bit floats with integer arithmetic, for machines that have no instruction for it."""
 
 from __future__ import annotations
 

@@ -96,6 +96,7 @@ class LoopFunction:
     scratch: Scratch
     phases: int = 0
     buffers: Mapping[Tensor, Buffer] = field(default_factory=dict)  # of the parameters that a caller has bound
+    masked: frozenset[tuple[Tensor, int]] = frozenset()  # the widths at which a tensor moves under a mask
 
     def with_body(self, body: Iterable[Stmt]) -> LoopFunction:
         return dataclasses.replace(self, body=tuple(body))
@@ -156,6 +157,16 @@ def expressions(statement: Stmt) -> tuple[Expr, ...]:
         case If(expr) | Let(_, expr) | Prefetch(_, expr) | Allocate(_, Expr() as expr):
             return (expr,)
     return ()
+
+
+def nodes(body: Body) -> set[Expr]:
+    """Every expression in it, and every part of one."""
+    found: set[Expr] = set()
+    level = {expr for statement in walk(body) for expr in expressions(statement)}
+    while level:
+        found |= level
+        level = {child for node in level for child in node.children} - found
+    return found
 
 
 def rewrite_statements(body: Body, rule: Callable[[Stmt], Body | None]) -> Body:

@@ -65,12 +65,6 @@ def lower(
     return Module(tuple(_run_phases(function, passes, context) for function in source.functions))
 
 
-def check_lowered(module: Module) -> Module:
-    if (done := min(function.phases for function in module.functions)) < len(PHASES):
-        raise NetbakeError(f"code cannot be generated, because the PassContext stops after phase {done - 1}")
-    return module
-
-
 def _pipeline(context: PassContext) -> list[PhasedPass]:
     passes = [*checked_passes(lowering_passes()), *registered_passes(), *context.passes]
     for required in _REQUIRED:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from netbake.lowering import ir
 from netbake.lowering.ir import THREAD, Allocate, Body, For, Prefetch, Scratch, Stmt, Store
 from netbake.schedule.state import LoopKind
-from netbake.target.cores import whole_lines
+from netbake.target.cores import aligned
 from netbake.te import dtypes, index
 from netbake.te.tensor import Tensor
 from netbake.te.view import View
@@ -33,8 +33,8 @@ def place_allocations(body: Body, views: Mapping[Tensor, View]) -> tuple[Body, S
                         visit(inner, is_private, top, stack + size)
                     else:
                         places[tensor] = is_private, top
-                        peaks[is_private] = max(peaks[is_private], top + whole_lines(size))
-                        visit(inner, is_private, top + whole_lines(size), stack)
+                        peaks[is_private] = max(peaks[is_private], top + aligned(size))
+                        visit(inner, is_private, top + aligned(size), stack)
                 case For(_, LoopKind.PARALLEL, inner):
                     visit(inner, True, 0, stack)
                 case _ if not isinstance(statement, Store | Prefetch):

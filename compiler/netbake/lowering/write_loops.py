@@ -12,7 +12,8 @@ from netbake.lowering.ir import Allocate, Body, LoopFunction, Prefetch, Store
 from netbake.lowering.scratch import place_allocations
 from netbake.schedule.state import Loop, LoopKind, Stage, State
 from netbake.schedule.storage import address_of, view_of
-from netbake.target.cores import CACHE_LINE
+from netbake.target import current_core
+from netbake.target.cores import USUAL_CACHES
 from netbake.te import arithmetic, dtypes, index
 from netbake.te.expr import Expr, Load, Op, Var
 from netbake.te.function import group_by_scan
@@ -20,8 +21,7 @@ from netbake.te.rewrite import rewrite, substitute, substituter
 from netbake.te.tensor import Tensor, identity
 from netbake.te.view import View
 
-# How long a vector along a tile's rows may be.
-MIN_ROWS, MAX_ROWS = 3, 32
+MAX_PREFETCHES = 8
 
 
 def write_loops(state: State) -> LoopFunction:
@@ -68,10 +68,9 @@ class _Writer:
         return Store(self.buffers.get(output, output), stage.local(stage.position), value)
 
     def stage(self, stage: Stage) -> Body:
-        start = next((n for n, var in enumerate(stage.loops) if var in stage.reducing and var.extent > 1), None)
-        if start is None:
+        if not (inner := stage.reduction_nest):
             return self.nest(stage, stage.loops, stage.guards, (self.store(stage),), is_main=True)
-        outer, inner = stage.loops[:start], stage.loops[start:]
+        outer = stage.loops[: -len(inner)]
         guards = [guard for guard in stage.guards if guard.variables.isdisjoint(inner)]
         return self.nest(stage, outer, guards, self.reduction(stage, inner), is_main=True)
 
@@ -80,7 +79,7 @@ class _Writer:
         reduction, term = stage.block.reduction, stage.term
         assert reduction is not None and term is not None
         lanes = [var for var in loops if var in stage.reducing and stage.kind(var) is LoopKind.VECTORIZED]
-        tile = [var for var in loops if var not in stage.reducing]
+        tile = stage.tile
         accumulators = self.tile_buffer(f"{stage.name}_total", tile + lanes, term.dtype)
         guards = [guard for guard in stage.guards if not guard.variables.isdisjoint(loops)]
         tile_guards = [guard for guard in guards if guard.variables.isdisjoint(stage.reducing)]
@@ -120,20 +119,11 @@ class _Writer:
                 accumulators.tensor, None, (*start, *steps, *self.nest(stage, tile, tile_guards, (*folds, last)))
             )
 
-        if (rows := self.rows_in_line(stage, tile)) is None:
+        if (rows := stage.store_loop) is None or rows not in tile:
             return (ending_in(store),)
         results = self.tile_buffer(f"{stage.name}_results", tile, store.tensor.dtype)
-        write = _write_along(rows, tile, tile_guards, Store(store.tensor, store.indices, results))
+        write = _transposed_store(rows, tile, tile_guards, Store(store.tensor, store.indices, results))
         return (Allocate(results.tensor, None, (ending_in(_assign(results, store.value)), *write)),)
-
-    def rows_in_line(self, stage: Stage, tile: Sequence[Var]) -> Var | None:
-        """If a tile's lanes would be scattered, the unrolled loop whose results lie side by side instead."""
-        address = address_of(self.state, stage.block.output, stage.position)
-        kinds = {var: stage.kind(var) for var in tile if var.extent > 1}
-        if not any(kind is LoopKind.VECTORIZED and index.stride(address, var) != 1 for var, kind in kinds.items()):
-            return None
-        rows = (var for var, kind in kinds.items() if kind is LoopKind.UNROLLED and index.stride(address, var) == 1)
-        return next((var for var in rows if MIN_ROWS <= var.extent <= MAX_ROWS), None)
 
     def tile_buffer(self, name: str, loops: Sequence[Var], dtype: str) -> Load:
         tensor = Tensor(name, tuple(var.extent for var in loops), dtype)
@@ -174,9 +164,10 @@ class _Writer:
             following, length = substitute(start, {var: var + 1}), within.bounds[1] + 1
             steps = list(itertools.accumulate(pace, lambda part, loop: -(-part // loop.extent), initial=length))
             first = following + index.combine(zip(pace, steps[1:], strict=True))
-            step, line = steps[-1], CACHE_LINE // dtypes.size_of(tensor.dtype)
+            step, line = steps[-1], (current_core().caches or USUAL_CACHES).line_bytes // dtypes.size_of(tensor.dtype)
             hints += [
-                Prefetch(self.buffers.get(tensor, tensor), first + n) for n in range(0, min(step, 8 * line), line)
+                Prefetch(self.buffers.get(tensor, tensor), first + n)
+                for n in range(0, min(step, MAX_PREFETCHES * line), line)
             ]
         return tuple(hints)
 
@@ -185,11 +176,7 @@ def _assign(element: Load, value: Expr) -> Store:
     return Store(element.tensor, element.indices, value)
 
 
-def _write_along(rows: Var, tile: Sequence[Var], guards: Sequence[Expr], store: Store) -> Body:
-    """Stores a finished tile in vectors along its rows.
-
-    Scattering it would touch each cache line once for every row, and such lines often evict each other in between.
-    """
+def _transposed_store(rows: Var, tile: Sequence[Var], guards: Sequence[Expr], store: Store) -> Body:
     own = {var: index.counter(f"{var.name}.out", var.extent) for var in tile}
     body = ir.rewrite_expressions(ir.when(arithmetic.all_of(guards), (store,)), substituter(own))
     for var in [rows, *(var for var in reversed(tile) if var is not rows)]:

@@ -13,7 +13,7 @@ from netbake.codegen.backend import back_end
 from netbake.codegen.data import Blob, Segment, write_segments
 from netbake.codegen.entry import params_symbol
 from netbake.passes.recipe import recipe_to_json
-from netbake.plan.params import FILE_HEADER_BYTES, alignment_for
+from netbake.plan.params import FILE_HEADER_BYTES
 from netbake.plan.plan import Plan
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
@@ -24,7 +24,7 @@ FILE_MAGIC, FILE_VERSION = b"NBPARAMS", 1
 def write_linked(path: Path, plan: Plan, values: Iterable[Array], cc: Sequence[str]) -> None:
     """`values` has each of the plan's parameters as it is stored."""
     widths = (dtypes.size_of(param.tensor.dtype) for param in plan.params)
-    alignment = max([alignment_for(plan.variants[0].target), *widths])
+    alignment = max([plan.variants[0].target.core.vector_bytes, *widths])
     blob = Blob(params_symbol(plan.name), _segments(plan), alignment, plan.storage.section)
     back_end(plan.base_target).write_data_object(path, blob, values, plan.base_target, cc)
 

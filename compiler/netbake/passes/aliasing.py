@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from netbake.passes.program import Program, SubView
 from netbake.te import Expr, Tensor, index
+from netbake.te.analysis import contraction_of
 from netbake.te.expr import Const, Load, Op
 from netbake.te.rewrite import redirect, replace
 from netbake.te.tensor import Block
@@ -88,7 +89,8 @@ def narrow_operands(program: Program, blocks: Sequence[Block]) -> list[Block]:
     """
     written, narrowed = {block.output for block in blocks}, []
     for block in blocks:
-        operands = [factor for factor in block.product or () if isinstance(factor, Load)]
+        factors = (found.left, found.right) if (found := contraction_of(block)) else ()
+        operands = [factor for factor in factors if isinstance(factor, Load)]
         is_one_tensor = len(set(operands)) == 2 and operands[0].tensor is operands[1].tensor
         body = block.body
         for load in dict.fromkeys(operands):

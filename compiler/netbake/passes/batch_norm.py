@@ -5,6 +5,7 @@ from __future__ import annotations
 from netbake import te
 from netbake.passes.program import Program
 from netbake.te import Expr, dtypes, index
+from netbake.te.analysis import contraction_of, is_constant
 from netbake.te.expr import Load, Op, Reduce, Var
 from netbake.te.rewrite import replace, substitute
 from netbake.te.tensor import Block
@@ -14,30 +15,29 @@ def fold_batch_norm(program: Program) -> None:
     """`(sum(x * w) + b) * scale + shift` becomes `sum(x * (w * scale)) + (b * scale + shift)`."""
     replacements = {}
     for block in program.runtime_blocks():
-        is_foldable = block.product is not None and block.output.dtype in dtypes.FLOATS and not block.is_traced
-        if is_foldable and (folded := _fold(program, block)):
+        if block.output.dtype in dtypes.FLOATS and not block.is_traced and (folded := _fold(program, block)):
             replacements[block.output] = folded
             program.constants.update(recipe.output for recipe in folded[:-1])
     program.splice(replacements)
 
 
 def _fold(program: Program, block: Block) -> list[Block] | None:
-    assert block.product is not None and block.reduction is not None
-
-    def is_constant(expr: Expr) -> bool:
-        return all(load.tensor in program.constants for load in expr.loads) and block.step not in expr.variables
-
-    signal, weight = sorted(block.product, key=is_constant)
-    # Weights that others read too would be stored twice.
-    if not isinstance(weight, Load) or not is_constant(weight) or len(program.readers(weight.tensor)) > 1:
+    contraction = contraction_of(block, program.constants)
+    if contraction is None or not contraction.is_weighted:
         return None
-    top: Expr = block.reduction
+    reduction, signal, weight, *_ = contraction
+    # Weights that others read too would be stored twice.
+    if not isinstance(weight, Load) or len(program.readers(weight.tensor)) > 1:
+        return None
+    top: Expr = reduction
     scale: Expr | None = None
     shift: Expr | None = None
     while len(users := [node for node in block.body.walk() if top in node.children]) == 1:
         match users[0]:
-            case Op("add" | "mul" as name, (a, b)) if a is not b and is_constant(other := b if a is top else a):
-                if not other.variables <= weight.variables or block.reduction in other.walk():
+            case Op("add" | "mul" as name, (a, b)) if a is not b:
+                other = b if a is top else a
+                is_foldable = is_constant(other, block, program.constants) and other.variables <= weight.variables
+                if not is_foldable or reduction in other.walk():
                     break
                 if name == "add":
                     shift = other if shift is None else shift + other
@@ -49,7 +49,7 @@ def _fold(program: Program, block: Block) -> list[Block] | None:
     if scale is None:
         return None
 
-    counters = [*block.axes, *block.reduction.axes]
+    counters = [*block.axes, *reduction.axes]
     recipes: list[Block] = []
 
     def stored(expr: Expr, order: list[Var]) -> Expr:
@@ -60,7 +60,7 @@ def _fold(program: Program, block: Block) -> list[Block] | None:
         return tensor[used]
 
     in_memory = [var for at in weight.indices for var in counters if var in at.variables]
-    total: Expr = Reduce("add", block.reduction.axes, signal * stored(weight * scale, in_memory))
+    total: Expr = Reduce("add", reduction.axes, signal * stored(weight * scale, in_memory))
     total = total if shift is None else total + stored(shift, [])
     if recipes[0].output.size > weight.tensor.size:
         return None

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from netbake.autoschedule.tile import operation_count
 from netbake.passes.program import Program
 from netbake.te import Tensor
+from netbake.te.analysis import operations
 
 # Storing this much never matters.
 _SMALL_BYTES = 256
@@ -24,7 +24,7 @@ def fold_constants(program: Program) -> None:
         if is_for_run_time or not all(x in backing for x in block.inputs):
             continue
         sources, count = sum(backing[x] for x in block.inputs), sum(counts[x] for x in block.inputs)
-        computes = operation_count(block.body) > 0  # and does not just repeat or pad what it reads
+        computes = bool(operations(block.body))  # and does not just repeat or pad what it reads
         is_table = not sources or (not program.for_size and computes and output.size >= _TABLE_GROWTH * count)
         allowed = max(sources * growth, _TABLE_BYTES if is_table else _SMALL_BYTES)
         is_uniform = not block.body.variables and not block.inputs

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from netbake.passes.program import Program
 from netbake.te import Expr, index
+from netbake.te.analysis import operations
 from netbake.te.expr import Const, Load, Op, Var
 from netbake.te.rewrite import substitute
 from netbake.te.tensor import Block
@@ -125,9 +126,9 @@ def _is_choice(body: Expr) -> bool:
 
 def _is_cheap(block: Block) -> bool:
     """One operation on one large tensor, such as subtracting a mean: quicker to repeat than to store."""
-    operations = [node for node in block.body.walk() if isinstance(node, Op) and node.reads_data]
+    names = [operation.name for operation in operations(block.body)]
     large = [tensor for tensor in block.inputs if tensor.size >= block.output.size]
-    return len(large) <= 1 and len(operations) == 1 and operations[0].name in ("add", "sub", "mul", "cast")
+    return len(large) <= 1 and names in (["add"], ["sub"], ["mul"], ["cast"]) and not _has_guards(block)
 
 
 def _has_guards(block: Block) -> bool:

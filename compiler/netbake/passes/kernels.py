@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from netbake.autoschedule.rows import is_common_outer_loop
 from netbake.graph.ir import Graph, Node
 from netbake.passes.aliasing import narrow_operands
 from netbake.passes.program import Program
 from netbake.passes.recipe import Recipe, derive, recipe_from_json, recipe_to_json
 from netbake.te import Function, Tensor, dtypes, index
+from netbake.te.analysis import contraction_of, is_common_outer_loop
 from netbake.te.function import rename_blocks, unique_name
 from netbake.te.serialize import Json, function_from_json, function_to_json
 from netbake.te.tensor import Block
@@ -126,7 +126,7 @@ def _joins(program: Program, block: Block, group: list[Block]) -> bool:
         return len(group) == 1 and group[0].reduction is not None
     blocks = [block, *group]
     # Working row by row would read the weights again for every few rows.
-    weighted = (load for b in blocks for factor in b.product or () for load in factor.loads)
+    weighted = (load for b in blocks if (contraction := contraction_of(b)) for load in contraction.reduction.loads)
     if any(load.tensor in program.constants for load in weighted) or any(b.padded_load is not None for b in group):
         return False
     axes = {axis: axis for axis in group[-1].axes}

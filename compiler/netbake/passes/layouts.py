@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from netbake.passes.program import Program, SubView
 from netbake.te import Expr, Tensor, index
+from netbake.te.analysis import contraction_of
 from netbake.te.expr import Const, Load, Var
 from netbake.te.rewrite import rewrite, substitute
 from netbake.te.tensor import Block
@@ -65,22 +66,22 @@ def _permute(items: Sequence[T], order: Sequence[int]) -> tuple[T, ...]:
 
 def _weighted_axis(program: Program, block: Block) -> int | None:
     """Weights can be packed along any axis, so vectors along an axis of theirs need no shuffling."""
-    for factor in block.product or ():
-        if factor.loads and all(load.tensor in program.constants for load in factor.loads):
-            linear = {term for load in factor.loads for at in load.indices for term in index.parts(at)[0]}
-            axes = [n for n, var in enumerate(block.axes) if var in linear and var.extent >= MIN_CHANNELS]
-            return axes[-1] if axes else None
-    return None
+    contraction = contraction_of(block, program.constants)
+    if contraction is None or not contraction.is_weighted:
+        return None
+    linear = {term for load in contraction.right.loads for at in load.indices for term in index.parts(at)[0]}
+    return max((n for n, var in enumerate(block.axes) if var in linear and var.extent >= MIN_CHANNELS), default=None)
 
 
 def _by_size(program: Program, block: Block) -> list[Load]:
-    constant = {load for load in block.body.loads if load.tensor in program.constants}
-    loads = [load for load in block.body.loads if load not in constant]
-    # A tensor that is broadcast says nothing of the axes that it lacks.
-    loads = [load for load in loads if load.variables.issuperset(axis for axis in block.axes if axis.extent > 1)]
     # A product of two activations is left as it is written, with its vectors along the second.
-    is_mutual = block.product is not None and all(set(factor.loads) - constant for factor in block.product)
-    return [] if is_mutual else sorted(loads, key=lambda load: -load.tensor.size)
+    contraction = contraction_of(block, program.constants)
+    if contraction and not contraction.is_weighted and contraction.left.loads and contraction.right.loads:
+        return []
+    # A tensor that is broadcast says nothing of the axes that it lacks.
+    axes = {axis for axis in block.axes if axis.extent > 1}
+    loads = [load for load in block.body.loads if load.tensor not in program.constants and load.variables >= axes]
+    return sorted(loads, key=lambda load: -load.tensor.size)
 
 
 def _innermost_axis(block: Block, indices: Sequence[Expr]) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from netbake.passes.program import Program
 from netbake.te import dtypes
+from netbake.te.analysis import contraction_of
 from netbake.te.expr import Load, Op, Reduce
 from netbake.te.rewrite import replace
 from netbake.te.tensor import Block
@@ -22,16 +23,16 @@ def defer_scales(program: Program) -> None:
 
 def _deferred(block: Block, reader: Block) -> Block | None:
     reads = [load for load in reader.body.loads if load.tensor is block.output]
-    if reader.product is None or reader.reduction is None or reader.step is not block.step or len(reads) != 1:
+    if (contraction := contraction_of(reader)) is None or reader.step is not block.step or len(reads) != 1:
         return None
-    [read], axes = reads, reader.reduction.axes
-    others = [factor for factor in reader.product if factor is not read]
+    [read], axes = reads, contraction.depth
+    others = [factor for factor in (contraction.left, contraction.right) if factor is not read]
     # In `sum(p * log(p))`, the other factor needs the scaled value.
     if len(others) != 1 or read in others[0].loads:
         return None
     match block.at(read.indices):
         case Op("mul", (Load() as a, Load() as b)) if a.variables.isdisjoint(axes) != b.variables.isdisjoint(axes):
             x, scale = (b, a) if a.variables.isdisjoint(axes) else (a, b)
-            total = Reduce("add", axes, replace(reader.reduction.value, read, x))
-            return reader.with_body(replace(reader.body, reader.reduction, total * scale))
+            total = Reduce("add", axes, replace(contraction.reduction.value, read, x))
+            return reader.with_body(replace(reader.body, contraction.reduction, total * scale))
     return None

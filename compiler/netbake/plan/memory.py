@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from netbake.passes.kernels import Kernels, Slot
-from netbake.target.cores import whole_lines
+from netbake.target.cores import aligned
 
 
 class Address(NamedTuple):
@@ -47,7 +47,7 @@ def plan_memory(model: Kernels, calls: Sequence[tuple[int, Sequence[Slot | Addre
     outputs_start = model.input_count + model.state_count
     inner_start = outputs_start + model.output_count + model.state_count
     state = model.buffers[model.input_count : outputs_start]
-    *state_offsets, state_bytes = itertools.accumulate((whole_lines(tensor.nbytes) for tensor in state), initial=0)
+    *state_offsets, state_bytes = itertools.accumulate((aligned(tensor.nbytes) for tensor in state), initial=0)
 
     def region(slot: Slot) -> tuple[object, int, int]:
         """What the slot is allocated as part of, the size of that, and the slot's offset in it."""
@@ -100,7 +100,7 @@ def place(lives: Sequence[Lifetime]) -> list[int]:
     taken: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
     begun: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
     for number in sorted(range(len(lives)), key=lambda n: -lives[n].size):
-        size, times = whole_lines(lives[number].size), range(lives[number].first, lives[number].last + 1)
+        size, times = aligned(lives[number].size), range(lives[number].first, lives[number].last + 1)
         # Another life overlaps this one if it holds its first moment, or begins within it.
         for start, end in sorted([*taken[times[0]], *(other for time in times[1:] for other in begun[time])]):
             if offsets[number] + size <= start:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from netbake.errors import NetbakeError
 from netbake.passes.recipe import Recipe, recipe_to_json
 from netbake.target import Target
-from netbake.target.cores import core
 from netbake.te import Tensor, dtypes
 from netbake.te.view import View
 
@@ -64,12 +63,6 @@ class Storage:
         return self.params == "external"
 
 
-def alignment_for(target: Target) -> int:
-    """No vector that the target loads from the parameters straddles two cache lines."""
-    with target:
-        return core().vector_bytes
-
-
 class ParamLayout:
     """Equal values in an equal layout are stored once."""
 
@@ -77,7 +70,7 @@ class ParamLayout:
         self._storage, self._target = storage, target
         self._params: dict[str, Param] = {}
         self._end = FILE_HEADER_BYTES if storage.is_external else 0
-        self._alignment = alignment_for(target)
+        self._alignment = target.core.vector_bytes  # so that no vector straddles two cache lines
 
     def offset_of(self, tensor: Tensor, recipe: Recipe, view: View) -> int:
         identity = json.dumps([recipe_to_json(recipe), view.dims])

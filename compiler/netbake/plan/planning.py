@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,8 +18,7 @@ from netbake.plan.plan import Plan, Variant, Work
 from netbake.plan.scheduling import Problem, Solution, solve
 from netbake.target import Target
 from netbake.target.machine import X86_LEVELS
-from netbake.te import Function
-from netbake.te.expr import Op
+from netbake.te.analysis import count_flops
 from netbake.te.serialize import function_to_json
 from netbake.te.view import View
 
@@ -50,7 +48,7 @@ def make_plan(
             else:
                 arguments.append(Address("params", 0, params.offset_of(tensor, source, view)))
         calls.append((max(solution.scratch_bytes for solution in solutions), arguments))
-        work.append(Work(kernel.layers, algorithm.name, _flops(kernel.function)))
+        work.append(Work(kernel.layers, algorithm.name, count_flops(kernel.function)))
         descriptions.append({_symbol(name, function.name, s.description): s.description for s in solutions})
 
     outputs_start = model.input_count + model.state_count
@@ -92,7 +90,7 @@ def schedule_kernels(model: Kernels, targets: Sequence[Target], goal: Goal, reco
 
     packings: dict[str, View] = {}
     results: dict[Kernel, Scheduled] = {}
-    for kernel in sorted(model.kernels, key=lambda kernel: -_flops(kernel.function)):
+    for kernel in sorted(model.kernels, key=lambda kernel: -count_flops(kernel.function)):
         scheduled = schedule(kernel, {})
         _, sources = hoist_constants(scheduled.algorithm.function, _recipes(kernel))
         recipes = {n: json.dumps(recipe_to_json(r)) for n, r in enumerate(sources) if not isinstance(r, int)}
@@ -122,15 +120,3 @@ def _recipes(kernel: Kernel) -> list[Recipe | None]:
 
 def _symbol(model: str, label: str, description: str) -> str:
     return f"{model}_{label}_{hashlib.sha256(description.encode()).hexdigest()[:10]}"
-
-
-def _flops(function: Function) -> int:
-    """Arithmetic operations as the model states them, whatever the algorithm. A multiply-add counts as two."""
-    total = 0
-    for block in function.blocks:
-        results = block.output.size * (block.step.extent if block.step is not None and not block.is_history else 1)
-        inner = set() if block.reduction is None else set(block.reduction.value.walk())
-        steps = 0 if block.reduction is None else math.prod(axis.extent for axis in block.reduction.axes)
-        operations = [n for n in block.body.walk() if isinstance(n, Op) and n.reads_data and n.name != "guard"]
-        total += results * (steps + sum(steps if node in inner else 1 for node in operations))
-    return total

@@ -14,7 +14,7 @@ import numpy as np
 
 from netbake.codegen.backend import back_end, compile_text
 from netbake.errors import NetbakeError
-from netbake.lowering import check_lowered, ir, lower
+from netbake.lowering import fit_to_machine, ir, lower
 from netbake.lowering.ir import LoopFunction, Module
 from netbake.lowering.signature import Arguments, Binds
 from netbake.run import library
@@ -121,5 +121,5 @@ def build(
 ) -> BuiltFunction:
     """Lowers and compiles for `target`, or else the current target, or else this machine."""
     with Target((Target.current() or "native") if target is None else target) as chosen:
-        [function] = check_lowered(lower(source, args, name=name, binds=binds)).functions
+        [function] = fit_to_machine(lower(source, args, name=name, binds=binds), chosen).functions
         return BuiltFunction(function, chosen)

@@ -80,9 +80,7 @@ def load(objects: Sequence[Path], symbols: Sequence[str], owner: object) -> list
 
 
 def check_runs_here(target: Target) -> None:
-    """Code for another machine would not link, or would end the process with an illegal instruction."""
-    host = Target("native")
-    if target.architecture not in ("", host.architecture) or not set(target.implied_keys) <= set(host.keys):
+    if not target.runs_on(Target("native")):
         raise NetbakeError(f'this machine cannot run code for "{target}"', hint='Use target="native".')
 
 

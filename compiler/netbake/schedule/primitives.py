@@ -61,6 +61,11 @@ def vectorize(schedule: Schedule, loop: LoopHandle) -> None:
 
 
 @_method()
+def vectorize_store(schedule: Schedule, loop: LoopHandle) -> None:
+    storage.vectorize_store(schedule.loop(loop))
+
+
+@_method()
 def parallel(schedule: Schedule, loop: LoopHandle) -> None:
     loops.mark(schedule.state, schedule.loop(loop), LoopKind.PARALLEL)
 

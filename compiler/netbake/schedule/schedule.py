@@ -78,6 +78,13 @@ class Schedule:
         """Makes the innermost loop one vector. A reduction keeps a partial result per lane, and combines them last."""
         self.apply(primitives.vectorize, loop)
 
+    def vectorize_store(self, loop: LoopHandle) -> None:
+        """Transposes a finished tile on the stack, and stores it in vectors along this unrolled loop.
+
+        A tile whose lanes lie far apart, as in a channels-first output, would be stored element by element.
+        """
+        self.apply(primitives.vectorize_store, loop)
+
     def parallel(self, loop: LoopHandle) -> None:
         """Shares the iterations among the threads of the context's pool."""
         self.apply(primitives.parallel, loop)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -46,6 +47,7 @@ class Stage:
     values: dict[Var, Expr] = field(default_factory=dict)  # each axis of the block, in terms of loops
     guards: list[Expr] = field(default_factory=list)  # what must hold for an iteration to exist
     prefetches: list[tuple[Var, Tensor]] = field(default_factory=list)
+    store_loop: Var | None = None  # the loop of the tile along which its results are stored in vectors
     is_untouched: bool = True
 
     @property
@@ -56,6 +58,16 @@ class Stage:
     def position(self) -> tuple[Expr, ...]:
         """The element that an iteration computes."""
         return tuple(self.values.get(axis, axis) for axis in self.block.axes)
+
+    @property
+    def reduction_nest(self) -> list[Var]:
+        """The loops from the first of the reduction inwards."""
+        return list(itertools.dropwhile(lambda var: var not in self.reducing or var.extent == 1, self.loops))
+
+    @property
+    def tile(self) -> list[Var]:
+        """The output loops inside the reduction. Each of their iterations has an accumulator."""
+        return [var for var in self.reduction_nest if var not in self.reducing]
 
     @property
     def term(self) -> Expr | None:

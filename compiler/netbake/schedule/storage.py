@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 from netbake.errors import NetbakeError, suggest
+from netbake.schedule.loops import MAX_LANES
 from netbake.schedule.state import Loop, LoopKind, Stage, State
 from netbake.te import index
 from netbake.te.expr import Expr, Var
@@ -41,6 +42,13 @@ def prefetch(loop: Loop, name: str) -> None:
         raise NetbakeError("a vectorised loop has no next iteration to prefetch for")
     loop.stage.prefetches.append((loop.var, _input_named(loop.stage, name)))
     loop.stage.is_untouched = False
+
+
+def vectorize_store(loop: Loop) -> None:
+    stage, var = loop
+    if var not in stage.tile or stage.kind(var) is not LoopKind.UNROLLED or var.extent > MAX_LANES:
+        raise NetbakeError(f'"{var.name}" must be an unrolled output loop inside the reduction, of at most {MAX_LANES}')
+    stage.store_loop = var
 
 
 def has_free_layout(state: State, tensor: Tensor) -> bool:

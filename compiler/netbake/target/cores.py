@@ -1,42 +1,91 @@
-"""What default schedules need to know about a CPU core."""
+"""The machine table: a row for each kind of core, which is all that schedules and lowering know about a machine."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-from netbake.target.generic import generic_func
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-# Of the arena, the scratch and a file of parameters: a cache line, and the widest vector.
+# Of the arena, the scratch and a file of parameters: no row has a wider vector or a longer cache line.
 ALIGNMENT = 64
-CACHE_LINE = 64
-# The level-1 cache holds this many lines for each place in a page.
-CACHE_WAYS, PAGE_BYTES = 8, 4096
 
 
-def whole_lines(size: int) -> int:
-    """Rounds bytes up to cache lines, so that no vector straddles two and no two threads share one."""
-    return -(-size // CACHE_LINE) * CACHE_LINE
+def aligned(size: int) -> int:
+    """Rounds bytes up, so that no vector straddles two cache lines and no two threads share one."""
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class Caches(NamedTuple):
+    """Sizes are the smallest among current cores of the kind: overrunning a cache costs more than leaving some idle."""
+
+    level1_bytes: int = 32 << 10
+    level2_bytes: int = 512 << 10
+    level3_bytes: int = 2 << 20  # one core's share
+    line_bytes: int = 64
+    ways: int = 8  # of level 1
+    # The bytes that one core draws in a cycle.
+    level2_rate: float = 32
+    level3_rate: float = 8
+    memory_rate: float = 4
+
+
+USUAL_CACHES = Caches()
+
+
+class Dot(NamedTuple):
+    """An instruction that adds `group` products of two integers to an int32, without saturating."""
+
+    instruction: str
+    operands: tuple[str, str]
+    group: int
 
 
 @dataclass(frozen=True)
 class Core:
+    """A target has the row's key if `evidence` matches what LLVM makes of the probe in llvm.py, or if -keys lists it.
+
+    With no vector unit, a register holds one float. Rates and latencies are those of the vendors' optimisation guides.
+    """
+
     vector_bytes: int
     registers: int
-    fuses_multiply_add: bool = True
-    # The smallest among current cores of each kind: overrunning a cache costs more than leaving some unused.
-    level1_bytes: int = 32 << 10
-    level2_bytes: int = 512 << 10
+    caches: Caches | None = USUAL_CACHES
+    has_fma: bool = True
+    has_masks: bool = False  # for loading and storing part of a vector
+    per_cycle: int = 2  # multiply-adds, and also loads
+    latency: int = 4  # of a multiply-add
+    division_cost: int = 6  # in multiply-adds
+    dots: tuple[Dot, ...] = ()
+    evidence: str | None = None
 
     def lanes(self, element_bytes: int) -> int:
         return max(self.vector_bytes // element_bytes, 1)
 
 
-@generic_func
-def core() -> Core:
-    """The core of the current target. With no vector unit, a register holds one float."""
-    return Core(vector_bytes=4, registers=16)
+_VPDPBUSD, _PMADDWD = Dot("vpdpbusd", ("uint8", "int8"), 4), Dot("pmaddwd", ("int16", "int16"), 2)
+_SDOT, _WASM_DOT = Dot("sdot", ("int8", "int8"), 4), Dot("i32x4.dot_i16x8_s", ("int16", "int16"), 2)
+_VMLAVA, _SMLAD = Dot("vmlava.s8", ("int8", "int8"), 16), Dot("smlad", ("int16", "int16"), 2)
 
+_AVX512 = Core(64, 32, Caches(level2_bytes=1 << 20, level3_bytes=4 << 20), has_masks=True, dots=(_PMADDWD,))
+_CORTEX_M = Core(4, 16, None, per_cycle=1, latency=3, division_cost=14)
+_M_PROFILE = r"\.eabi_attribute\s+7, 77(?s:.*)"
 
-core.register("avx512")(lambda: Core(vector_bytes=64, registers=32, level2_bytes=1 << 20))
-core.register("avx2")(lambda: Core(vector_bytes=32, registers=16))
-core.register("avx")(lambda: Core(vector_bytes=32, registers=16, fuses_multiply_add=False))
-core.register("sse")(lambda: Core(vector_bytes=16, registers=16, fuses_multiply_add=False))
-core.register("neon")(lambda: Core(vector_bytes=16, registers=32))
+# The most specific first. A target runs on the row of its first key that has one.
+CORES = {
+    "avx512vnni": replace(_AVX512, dots=(_VPDPBUSD, _PMADDWD), evidence=r"vpdpbusd\s.*%zmm"),
+    "avx512": replace(_AVX512, evidence=r"%zmm"),
+    "avxvnni": Core(32, 16, dots=(_VPDPBUSD, _PMADDWD), evidence=r"\{vex\}\s+vpdpbusd"),
+    "avx2": Core(32, 16, dots=(_PMADDWD,), evidence=r"vfmadd\w+ps\s.*%[yz]mm"),
+    "avx": Core(32, 16, has_fma=False, dots=(_PMADDWD,), evidence=r"%[yz]mm"),
+    "sse": Core(16, 16, has_fma=False, dots=(_PMADDWD,), evidence=r"mulps|vfmadd\w+ps"),
+    "sdot": Core(16, 32, dots=(_SDOT,), evidence=r"\ssdot\b"),
+    "neon": Core(16, 32, evidence=r"fmla\S*\s+v\d+|fmla\.4s"),
+    # An engine maps these onto SSE's registers, or onto more.
+    "simd128": Core(16, 16, has_fma=False, dots=(_WASM_DOT,), evidence=r"f32x4\."),
+    "helium-fp": replace(
+        _CORTEX_M, vector_bytes=16, registers=8, dots=(_VMLAVA,), evidence=_M_PROFILE + r"v(fma|mul)\.f32\s+q"
+    ),
+    "helium": replace(_CORTEX_M, dots=(_VMLAVA,), evidence=_M_PROFILE + r"vaddva?\.s8"),
+    "dsp": replace(_CORTEX_M, dots=(_SMLAD,), evidence=_M_PROFILE + r"smlabb"),
+    "cortex-m": replace(_CORTEX_M, evidence=_M_PROFILE),
+    "cpu": Core(4, 16),
+}

@@ -9,36 +9,48 @@ from typing import Any
 import llvmlite.binding as binding
 
 from netbake.errors import NetbakeError, suggest
+from netbake.target.cores import CORES
 from netbake.target.machine import PRESETS, X86_LEVELS, Machine, parse
 from netbake.target.validate import check_machine
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
 
-# llvmlite cannot list a named CPU's features, so we look at the registers that a multiply-add is given.
+# llvmlite cannot list a named CPU's features, so we look at the instructions that these are given.
 _PROBE = """
-define void @probe(ptr %p) "min-legal-vector-width"="512" {
+define void @floats(ptr %p) "min-legal-vector-width"="512" {
   %x = load <16 x float>, ptr %p
   %y = call <16 x float> @llvm.fmuladd.v16f32(<16 x float> %x, <16 x float> %x, <16 x float> %x)
   store <16 x float> %y, ptr %p
   ret void
 }
-"""
-_FLOAT16_PROBE = """
-define void @probe(ptr %p) {
+define void @halves(ptr %p) {
   %x = load <4 x half>, ptr %p
   %y = fpext <4 x half> %x to <4 x float>
   store <4 x float> %y, ptr %p
   ret void
 }
-"""
-_EVIDENCE = {
-    "avx512": r"%zmm",
-    "avx2": r"vfmadd\w+ps\s.*%[yz]mm",
-    "avx": r"%[yz]mm",
-    "sse": r"mulps|vfmadd\w+ps",
-    "neon": r"fmla\S*\s+v\d+|fmla\.4s",
+define i32 @shorts(i16 %a, i16 %b, i32 %c) {
+  %x = sext i16 %a to i32
+  %y = sext i16 %b to i32
+  %product = mul i32 %x, %y
+  %sum = add i32 %product, %c
+  ret i32 %sum
 }
+"""
+_BYTES_PROBE = """
+define i32 @bytesN(ptr %p, ptr %q) "min-legal-vector-width"="512" "prefer-vector-width"="512" {
+  %a = load <N x i8>, ptr %p
+  %b = load <N x i8>, ptr %q
+  %x = zext <N x i8> %a to <N x i32>
+  %y = sext <N x i8> %b to <N x i32>
+  %products = mul <N x i32> %x, %y
+  %dot = call i32 @llvm.vector.reduce.add(<N x i32> %products)
+  %total = call i32 @llvm.vector.reduce.add(<N x i32> %y)
+  %both = xor i32 %dot, %total
+  ret i32 %both
+}
+"""
 _ARCHITECTURES = ("aarch64", "armv7a", "i686", "riscv32", "riscv64", "s390x", "thumbv7em", "wasm32", "x86_64")
 _FAMILIES = {"x86": r"x86_64|i\d86", "arm64": r"aarch64|arm64", "arm": r"(arm|thumb)(?!64)", "riscv": r"riscv"}
 
@@ -101,15 +113,18 @@ def pointer_bits(machine: Machine) -> int:
     return int(size[1]) if size else 64
 
 
-@functools.cache
 def converts_float16(machine: Machine) -> bool:
     """Whether it has vector instructions for that. Otherwise LLVM would call a library that programs may lack."""
-    assembly = target_machine(machine).emit_assembly(binding.parse_assembly(_FLOAT16_PROBE))
-    return re.search(r"vcvtph2ps|fcvtl", assembly) is not None
+    return re.search(r"vcvtph2ps|fcvtl", _probed(machine)) is not None
+
+
+def implied_keys(machine: Machine) -> tuple[str, ...]:
+    cores = [key for key, core in CORES.items() if core.evidence and re.search(core.evidence, _probed(machine))]
+    return (*cores, *(key for key, pattern in _FAMILIES.items() if re.match(pattern, machine.architecture)))
 
 
 @functools.cache
-def implied_keys(machine: Machine) -> tuple[str, ...]:
-    assembly = target_machine(machine).emit_assembly(binding.parse_assembly(_PROBE))
-    units = [key for key, pattern in _EVIDENCE.items() if re.search(pattern, assembly)]
-    return (*units, *(key for key, pattern in _FAMILIES.items() if re.match(pattern, machine.architecture)))
+def _probed(machine: Machine) -> str:
+    lengths = (16, 64) if re.match(_FAMILIES["x86"], machine.architecture) else (16,)
+    text = _PROBE + "".join(_BYTES_PROBE.replace("N", str(length)) for length in lengths)
+    return str(target_machine(machine).emit_assembly(binding.parse_assembly(text)))

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from netbake.errors import NetbakeError
 from netbake.scopes import Scopes
+from netbake.target.cores import CORES, Core
 from netbake.target.machine import OPTIONS, Machine, parse
 
 _scopes: Scopes[Target] = Scopes()
@@ -46,7 +47,7 @@ class Target:
 
     @cached_property
     def implied_keys(self) -> tuple[str, ...]:
-        """The vector units and the family of the machine, as far as LLVM knows them."""
+        """The kinds of core and the family of the machine, as far as LLVM knows them."""
         if not _is_for_llvm_to_know(self.kind, self.machine):
             return ()
         from netbake.target import llvm
@@ -57,6 +58,24 @@ class Target:
     def keys(self) -> tuple[str, ...]:
         """What generic functions go by, most specific first."""
         return tuple(dict.fromkeys([*self.own_keys, *self.implied_keys, self.kind, "cpu"]))
+
+    @cached_property
+    def core(self) -> Core:
+        return next(CORES[key] for key in self.keys if key in CORES)
+
+    @property
+    def converts_float16(self) -> bool:
+        """Whether its back end can convert vectors of float16 without a library."""
+        if self.kind != "llvm":
+            return False
+        from netbake.target import llvm
+
+        return llvm.converts_float16(self.machine)
+
+    def runs_on(self, host: Target) -> bool:
+        """Code for another machine would not link, or would end the process with an illegal instruction."""
+        lacks = any(f"-{feature[1:]}" in host.features for feature in self.features if feature[0] == "+")
+        return self.architecture in ("", host.architecture) and set(self.implied_keys) <= set(host.keys) and not lacks
 
     @staticmethod
     def current() -> Target | None:
@@ -76,6 +95,10 @@ class Target:
 
     def __repr__(self) -> str:
         return f"Target({str(self)!r})"
+
+
+def current_core() -> Core:
+    return CORES["cpu"] if (target := Target.current()) is None else target.core
 
 
 def _is_for_llvm_to_know(kind: str, machine: Machine) -> bool:

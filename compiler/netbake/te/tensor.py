@@ -141,14 +141,6 @@ class Block:
         return tuple(dict.fromkeys(load.tensor for load in self.body.loads))
 
     @property
-    def product(self) -> tuple[Expr, Expr] | None:
-        """The two factors, if the block is a contraction: a sum of products."""
-        match self.reduction:
-            case Reduce("add", _, Op("mul", (a, b))) if a is not b:
-                return a, b
-        return None
-
-    @property
     def padded_load(self) -> Load | None:
         """What the block reads, if all it does is to surround that with a constant."""
         match self.body:

@@ -43,7 +43,4 @@ class LocalBench:
 def matches(target: Target, host: Target) -> bool:
     """Whether times on `host` say something of `target`: it has the CPU that is named, or else the features."""
     is_named = target.cpu not in ("", "generic", *X86_LEVELS)
-    has_features = set(target.implied_keys) <= set(host.keys) and not any(
-        f"-{feature[1:]}" in host.features for feature in target.features if feature[0] == "+"
-    )
-    return target.architecture in ("", host.architecture) and has_features and (not is_named or target.cpu == host.cpu)
+    return target.runs_on(host) and (not is_named or target.cpu == host.cpu)

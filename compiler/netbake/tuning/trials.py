@@ -19,7 +19,7 @@ from netbake.errors import NetbakeError
 from netbake.passes.recipe import run_recipe
 from netbake.plan.scheduling import Solution, at_run_time
 from netbake.target import Target
-from netbake.target.cores import whole_lines
+from netbake.target.cores import aligned
 from netbake.te import Tensor, dtypes, evaluate
 from netbake.te.dtypes import Array
 from netbake.te.serialize import function_from_json, function_to_json
@@ -45,14 +45,14 @@ class Entrant(NamedTuple):
         return Entrant(solution.description, ((solution.scratch_bytes, False), *sizes))
 
     def bytes_of(self, *, weights: bool) -> int:
-        return sum(whole_lines(size) for size, is_weight in self.sizes if is_weight == weights)
+        return sum(aligned(size) for size, is_weight in self.sizes if is_weight == weights)
 
     def offsets(self, weights_start: int) -> list[int]:
         """Scratch goes last, so that two entrants have their inputs in the same place."""
         ends, offsets = {False: 0, True: weights_start}, []
         for size, is_weight in [*self.sizes[1:], self.sizes[0]]:
             offsets.append(ends[is_weight])
-            ends[is_weight] += whole_lines(size)
+            ends[is_weight] += aligned(size)
         return [offsets[-1], *offsets[:-1]]
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from netbake.codegen.abi import Status
 from netbake.codegen.c.text import LANE, FunctionText, Value, type_of
-from netbake.lowering import halves
 from netbake.te import dtypes, index, semantics
 from netbake.te.dtypes import FLOATS, INDEX, INTEGERS, SIGNED
 from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op
@@ -98,8 +97,6 @@ class Expressions:
                 return self._branch(condition, chosen, otherwise, expr.lanes)
             case Op("check" | "clamp" as policy, (position, Const(extent))):
                 return self._data_index(policy, self.value(position), extent)
-            case Op() if halves.converts_halves(expr):
-                return self.value(halves.in_integers(expr))
             case Op():
                 return self.code.let(expr.dtype, self._primitive(expr, [*map(self.value, expr.args)]), expr.lanes)
         raise AssertionError(expr)

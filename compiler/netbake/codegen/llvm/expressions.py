@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from netbake.codegen.abi import Status
-from netbake.codegen.llvm.memory import Memory
+from netbake.codegen.llvm import memory
 from netbake.codegen.llvm.text import FunctionText, Value, overload_for, vector_of
-from netbake.lowering import halves
-from netbake.target import llvm
 from netbake.te import index, semantics
 from netbake.te.dtypes import FLOATS, INDEX, SIGNED
 from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op
@@ -41,9 +39,9 @@ def _family(dtype: str) -> int:
 
 
 class Expressions:
-    def __init__(self, code: FunctionText, status: Value) -> None:
+    def __init__(self, code: FunctionText, status: Value, masked: Container[tuple[Tensor, int]]) -> None:
         self.code, self.module, self.status = code, code.module, status
-        self.memory = Memory(code)
+        self.masked = masked
         self.named: dict[Tensor | Expr, Value] = {}  # pointers, counters and scalar arguments
         self._positions: dict[object, Value] = {}  # what counters alone decide
         self._data: dict[Expr, Value] = {}
@@ -96,7 +94,8 @@ class Expressions:
                     total = part if total.name == "0" else self.code.let(part.type, f"add nsw {part}, {total.name}")
                 return total
             case Load(tensor, (address,), width):
-                return self._from_memory(self.memory.load(tensor, self.pointer(tensor, address), width), expr)
+                pointer, is_masked = self.pointer(tensor, address), (tensor, width) in self.masked
+                return self._from_memory(memory.load(self.code, tensor.dtype, pointer, width, is_masked), expr)
             case Lookup(_, dtype, position):
                 element = self.module.type_of(dtype, in_memory=True)
                 entries = ", ".join(str(self.module.number(x, dtype, in_memory=True)) for x in expr.table.tolist())
@@ -111,14 +110,9 @@ class Expressions:
                 return self._select(self.value(condition), *(self.value(x, expr.lanes) for x in (chosen, otherwise)))
             case Op("check" | "clamp" as policy, (position, Const(extent))):
                 return self._data_index(policy, self.value(position), extent)
-            case Op() if halves.converts_halves(expr) and not self._has_instruction(expr):
-                return self.value(halves.in_integers(expr))
             case Op():
                 return self._primitive(expr, [self.value(arg, expr.lanes) for arg in expr.args])
         raise AssertionError(expr)
-
-    def _has_instruction(self, cast: Op) -> bool:
-        return "float16" in (cast.dtype, cast.args[0].dtype) and llvm.converts_float16(self.module.target.machine)
 
     def _primitive(self, op: Op, args: Sequence[Value]) -> Value:
         let, x, source = self.code.let, args[0], op.args[0].dtype

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from netbake.codegen.abi import Status
+from netbake.codegen.llvm import memory
 from netbake.codegen.llvm.expressions import Expressions
 from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted, vector_of
 from netbake.codegen.llvm.trace import call_action
@@ -29,7 +30,7 @@ class _Kernel:
         self.module, self.function = module, function
         self.code = FunctionText(module)
         self.status = self.code.local("i32")
-        self.exprs = Expressions(self.code, self.status)
+        self.exprs = Expressions(self.code, self.status, function.masked)
         self.code.do(f"store i32 {Status.OK}, {self.status}")
 
     def parameter(self, param: Tensor | Expr, number: int) -> str:
@@ -98,12 +99,11 @@ class _Kernel:
                 self.statements(body)
             case Allocate(tensor, None, body):
                 element = self.module.type_of(tensor.dtype, in_memory=True)
-                memory = exprs.named[tensor] = code.local(element, self.function.views[tensor].span, 16)
-                exprs.memory.on_stack.add(tensor)
+                local = exprs.named[tensor] = code.local(element, self.function.views[tensor].span, 16)
                 # The copies that peeling makes can then share their stack.
-                code.call("void", "llvm.lifetime.start.p0", [memory])
+                code.call("void", "llvm.lifetime.start.p0", [local])
                 self.statements(body)
-                code.call("void", "llvm.lifetime.end.p0", [memory])
+                code.call("void", "llvm.lifetime.end.p0", [local])
             case Allocate(tensor, Expr() as offset, body):
                 exprs.named[tensor] = code.offset(_SCRATCH, "i8", exprs.value(offset))
                 self.statements(body)
@@ -117,7 +117,8 @@ class _Kernel:
         if isinstance(address, Op) and address.name == "stack":
             writes = [(self.exprs.lane(value, number), place, 1) for number, place in enumerate(address.args)]
         for part, place, lanes in writes:
-            self.exprs.memory.store(store.tensor, self.exprs.pointer(store.tensor, place), part, lanes)
+            pointer, is_masked = self.exprs.pointer(store.tensor, place), (store.tensor, lanes) in self.function.masked
+            memory.store(self.code, dtype, pointer, part, lanes, is_masked)
 
     def parallel(self, loop: For) -> None:
         """The body becomes a function of its own, which the runtime calls through a task that unpacks a closure."""

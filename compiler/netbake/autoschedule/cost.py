@@ -1,0 +1,107 @@
+"""The cost model: the cycles that work takes on a core, from its row of the machine table.
+
+Tiles, copies, threads and algorithms are all chosen by these functions.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from netbake.target import current_core
+from netbake.te.analysis import operations
+from netbake.te.expr import Expr
+
+# Multiply-adds and divisions, counted in lowering/approximate.py. Sines work in float64, so theirs count twice.
+_FUNCTIONS = {
+    "div": (0, 1),
+    "sqrt": (2, 1),
+    "exp": (14, 0),
+    "log": (22, 1),
+    "log1p": (28, 2),
+    "tanh": (14, 1),
+    "erf": (16, 1),
+    "sin": (80, 0),
+    "cos": (80, 0),
+}
+LOAD_CYCLES = 1 / 12
+LOOP_CYCLES = 1 / 4
+STORE_LOADS = 2
+GATHER_LOADS = 2
+COPY_CYCLES = 2
+MAX_ROWS = 14
+WINDOW_REGISTERS = 3 / 8
+
+Size: TypeAlias = tuple[int, int]  # rows and vectors
+
+
+class Operand(NamedTuple):
+    """Whether it differs between the vectors and between the rows of a tile, and the loads that one fetch takes."""
+
+    by_column: bool
+    by_row: bool
+    loads: float = 1
+
+
+class Step(NamedTuple):
+    """One step of a reduction, for one row and one vector of a register tile."""
+
+    operands: Sequence[Operand]
+    cost: int = 1  # in multiply-adds
+    is_dot: bool = False  # its vectors lie along the reduction
+
+    def tiles(self, whole: Size, registers: int) -> Iterator[Size]:
+        """Those that fit the registers, beside the operands that rows share and a few temporaries."""
+        spare = 1 + (not current_core().has_fma) + 2 * (self.cost > 1)
+        if not self.is_dot and any(operand.by_column and operand.by_row for operand in self.operands):
+            spare = max(spare, int(registers * WINDOW_REGISTERS))
+        for vectors in (1, 2, 4) if self.is_dot else range(1, 9):
+            held = sum(vectors if operand.by_column else 1 for operand in self.operands if not operand.by_row)
+            if vectors <= whole[1] and (vectors == 1 or vectors + spare <= registers):
+                most = min(max((registers - held - spare) // vectors, 1), whole[0], MAX_ROWS)
+                yield from ((rows, vectors) for rows in range(1, most + 1))
+
+    def cycles(self, whole: Size, tile: Size) -> float:
+        """In the tiles and tails that cover `whole`."""
+        core, total = current_core(), 0.0
+        for (row_count, rows), (column_count, vectors) in itertools.product(*map(_with_tail, whole, tile)):
+            loads = sum(x.loads * (vectors if x.by_column else 1) * (rows if x.by_row else 1) for x in self.operands)
+            bound = max(rows * vectors * self.cost / core.per_cycle, loads / core.per_cycle, core.latency)
+            total += row_count * column_count * (bound + loads * LOAD_CYCLES + LOOP_CYCLES)
+        return total
+
+
+def _with_tail(extent: int, size: int) -> list[tuple[int, int]]:
+    """How many whole tiles there are, and then the tail if there is one, each with its size."""
+    count, tail = divmod(extent, size)
+    return [(count, size), (1, tail)] if tail else [(count, size)]
+
+
+def formula_cost(expr: Expr | None) -> int:
+    """In multiply-adds."""
+    counts = (_FUNCTIONS.get(operation.name, (1, 0)) for operation in operations(expr))
+    return sum(plain + divisions * current_core().division_cost for plain, divisions in counts)
+
+
+def map_cycles(count: float, cost: float, loads: float = 1, stores: float = 1) -> float:
+    """For `count` vectors of results, each of which takes `cost` multiply-adds."""
+    return count * (cost + loads + STORE_LOADS * stores) / current_core().per_cycle
+
+
+def product_cycles(rows: int, vectors: int) -> dict[Size, float]:
+    """For one step of a matrix product, by register tile."""
+    step = Step([Operand(by_column=False, by_row=True), Operand(by_column=True, by_row=False)])
+    return {tile: step.cycles((rows, vectors), tile) for tile in step.tiles((rows, vectors), current_core().registers)}
+
+
+def weight_cycles(size: int) -> float:
+    """To bring in weights of this many bytes, which the rest of a run has pushed out of the nearer caches."""
+    if (caches := current_core().caches) is None:
+        return 0
+    return size / (caches.level3_rate if size <= caches.level3_bytes else caches.memory_rate)
+
+
+def vector_count(extent: int, element_bytes: int) -> int:
+    return math.ceil(extent / current_core().lanes(element_bytes))

@@ -1,0 +1,79 @@
+"""What graph passes and schedule rules both need to know about blocks: contractions, operations and common loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from netbake.te.expr import Expr, Op, Reduce, Var
+from netbake.te.function import Function
+from netbake.te.rewrite import substitute
+from netbake.te.tensor import Block, Tensor
+
+
+class Contraction(NamedTuple):
+    """A block whose reduction is `sum(left * right)` over `depth`. If just one factor is constant, it is `right`."""
+
+    reduction: Reduce
+    left: Expr
+    right: Expr
+    is_weighted: bool  # `right` reads tensors, and only those whose values are known at build time
+    columns: tuple[Var, ...]  # the output axes that move `right` alone
+
+    @property
+    def depth(self) -> tuple[Var, ...]:
+        return self.reduction.axes
+
+
+def contraction_of(block: Block, constants: Container[Tensor] = ()) -> Contraction | None:
+    match block.reduction:
+        case Reduce("add", _, Op("mul", (a, b))) as reduction if a is not b:
+            is_weight = {x: bool(x.loads) and is_constant(x, block, constants) for x in (a, b)}
+            left, right = sorted(is_weight, key=is_weight.__getitem__)
+            columns = tuple(axis for axis in block.axes if axis in right.variables - left.variables)
+            return Contraction(reduction, left, right, is_weight[right], columns)
+    return None
+
+
+def is_constant(expr: Expr, block: Block, constants: Container[Tensor]) -> bool:
+    """Whether part of a block's formula can be computed at build time."""
+    return all(load.tensor in constants for load in expr.loads) and block.step not in expr.variables
+
+
+def operations(expr: Expr | None) -> list[Op]:
+    """The arithmetic on data. Indices are left out, and so are guards, which unrolling and peeling settle."""
+    nodes = () if expr is None else expr.walk()
+    return [node for node in nodes if isinstance(node, Op) and node.reads_data and node.name != "guard"]
+
+
+def count_flops(function: Function) -> int:
+    """Operations as the formulas state them. A multiply-add counts as two."""
+    total = 0
+    for block in function.blocks:
+        results = block.output.size * (block.step.extent if block.step is not None and not block.is_history else 1)
+        total += results * len(operations(block.body))
+        if block.reduction is not None:
+            steps, term = math.prod(axis.extent for axis in block.reduction.axes), operations(block.reduction.value)
+            total += results * (steps + (steps - 1) * len(term))
+    return total
+
+
+def is_common_outer_loop(blocks: Sequence[Block], values: Mapping[Var, Expr], loop: Var) -> bool:
+    """Whether each iteration of a loop of the last block needs its own slice of every other, and nothing more.
+
+    `values` gives the axes of the last block in its loops.
+    """
+    known_axes: dict[Block, Mapping[Var, Expr]] = {blocks[-1]: values}
+    for block in reversed(blocks[:-1]):
+        reads = [
+            [substitute(at, known) if at.variables <= known.keys() else None for at in load.indices]
+            for reader, known in known_axes.items()
+            for load in reader.body.loads
+            if load.tensor is block.output
+        ]
+        axes = (axis for n, axis in enumerate(block.axes) if all(at[n] is loop for at in reads))
+        if (axis := next(axes, None)) is None:
+            return False
+        known_axes[block] = {axis: loop}
+    return True
