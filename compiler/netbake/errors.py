@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class NetbakeError(Exception):
@@ -26,6 +27,24 @@ class NetbakeWarning(UserWarning):
     """Something that is allowed, but that is more often a mistake."""
 
 
+_warned: ContextVar[list[str]] = ContextVar("warned")
+
+
+def warn(text: str) -> None:
+    _warned.get([]).append(text)
+    warnings.warn(text, NetbakeWarning, stacklevel=2)
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Lists what this thread warns of, so that a cached step can warn of it again."""
+    token = _warned.set([])
+    try:
+        yield _warned.get()
+    finally:
+        _warned.reset(token)
+
+
 @contextmanager
 def blame(*, place: str = "", layer: str = "") -> Iterator[None]:
     """Gives errors raised inside a place and a layer, unless they have more exact ones."""
@@ -38,6 +57,8 @@ def blame(*, place: str = "", layer: str = "") -> Iterator[None]:
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A hint that names the choice nearest to a mistyped word, or else the choices if they are few."""
+    import difflib  # a build with nothing to do loads this module
+
     known = sorted(choices)
     by_lower_case = {choice.lower(): choice for choice in known}
     if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):

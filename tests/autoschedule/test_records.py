@@ -12,6 +12,7 @@ import pytest
 
 import netbake
 from netbake.autoschedule.records import format_records, read_records
+from netbake.driver.plugins import plugged_in
 from netbake.plan.scheduling import solve
 from netbake.tuning.space import Space
 from support import needs
@@ -22,12 +23,12 @@ pytestmark = pytest.mark.filterwarnings("error::netbake.NetbakeWarning")
 VERSION_1 = Path(__file__).with_name("version_1.tuning")
 
 
-def record_for(problem, tile):
+def record_for(problem, tile, block="output"):
     """With one of the rivals of the default's tile. The last few lie along other loops, and so pack in another way."""
     space = Space(problem, random.Random(0))
     default = space.candidate(space.algorithms[0], {})
-    tiles = next(step for step, name in default.names.items() if name == "output.tile").attributes["candidates"]
-    return space.candidate(space.algorithms[0], {"output.tile": tiles[tile]}).as_record()
+    tiles = next(step for step, name in default.names.items() if name == f"{block}.tile").attributes["candidates"]
+    return space.candidate(space.algorithms[0], {f"{block}.tile": tiles[tile]}).as_record()
 
 
 @pytest.fixture
@@ -68,13 +69,85 @@ def test_records_for_another_target_are_ignored_in_silence(tuned, other):
 
 
 @pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"inputs": ["output"]', '"inputs": ["gone"]'),
+        ('"kind": "split"', '"kind": "shatter"'),
+        ('"factors": [null, ', '"factors": [0, '),
+        ('"trace": {"version": 1', '"trace": {"version": 9'),
+    ],
+)
+def test_when_a_trace_no_longer_applies_the_rule_runs_under_its_decisions(tuned, old, new):
+    spec, file, records = tuned
+    file.write_text(text := file.read_text().replace(old, new))
+    assert new in text
+    assert [kernel["trace"] for kernel in kernels(spec, tuning=file)] == [record.trace for record in records]
+
+    file.write_text(text.replace('{"output.tile": "', '{"output.tile": "no ', 1))
+    with pytest.warns(netbake.NetbakeWarning, match="net.tuning:3: the record for gemm is stale") as caught:
+        built = kernels(spec, tuning=file)
+    assert len(caught) == 1
+    assert sum(kernel in kernels(spec) for kernel in built) == 1
+
+
+PRODUCT = """
+import netbake
+from netbake import te
+
+@netbake.operator("my.Product")
+def product(x):
+    {k} = te.reduce_axis(48, name="{k}")
+    {y} = te.compute((24, 24), lambda {i}, {j}: te.sum(x[{i}, {k}] * x[{j}, {k}], {k}), name="{y}")
+    return {y} - {y}.{fold}(1, keepdims=True)
+"""
+
+
+@pytest.mark.parametrize("is_trace_whole", [True, False])
+def test_a_record_outlives_the_names_inside_an_operator_but_not_its_formula(project, is_trace_whole):
+    spec = project.write("net.yaml", "inputs: {x: {shape: [24, 48]}}\nlayers: [{op: my.Product}]")
+    project.write("ops.py", PRODUCT.format(i="i", j="j", k="k", y="gram", fold="max"))
+    with plugged_in(["ops.py"], Path):
+        [problem] = problems_of(spec)
+    record = dataclasses.replace(
+        record_for(problem, 3, "gram"), models=[f"net(float32[24, 48]) on {problem.target.cpu}"]
+    )
+    text = format_records([record])
+    file = project.write("net.tuning", text if is_trace_whole else text.replace('"split"', '"shatter"'))
+
+    project.write("ops.py", PRODUCT.format(i="row", j="column", k="depth", y="pairs", fold="max"))
+    assert [kernel["trace"] for kernel in kernels(spec, tuning=file, plugins=["ops.py"])] == [record.trace]
+    x = noise(24, 48)
+    [y] = netbake.compile(spec, tuning=file, plugins=["ops.py"]).run({"x": x}).values()
+    assert_close(y, x @ x.T - (x @ x.T).max(1, keepdims=True))
+
+    project.write("ops.py", PRODUCT.format(i="i", j="j", k="k", y="gram", fold="min"))
+    with pytest.warns(
+        netbake.NetbakeWarning, match="net.tuning:3: the record for product fits no kernel of this model"
+    ):
+        kernels(spec, tuning=file, plugins=["ops.py"])
+    assert kernels(spec, tuning=file, plugins=["ops.py"], name="other") == kernels(spec, plugins=["ops.py"])
+
+
+def test_a_record_outlives_the_list_of_features_that_llvm_gives_its_cpu(tuned):
+    spec, file, records = tuned
+    file.write_text(file.read_text().replace("-mattr=", "-mattr=-feature-of-long-ago,"))
+    assert [kernel["trace"] for kernel in kernels(spec, tuning=file)] == [record.trace for record in records]
+
+
+def test_the_form_of_a_kernel_stays_the_same(project):
+    """If this fails, users' records have stopped being found. Do not change the digests."""
+    assert [problem.keys[0].digest for problem in problems_of(add_model(project), "aarch64")] == [
+        "80efeaf7aca4d6e5",
+        "47d693d60c0d7928",
+    ]
+
+
+@pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"inputs": ["output"]', '"inputs": ["gone"]', r'is stale \(step 0 \(get_block\): there is no block "gone"'),
-        ('"kind": "split"', '"kind": "shatter"', "is stale .*unknown instruction"),
-        ('"factors": [null, ', '"factors": [0, ', "is stale .*factors must be"),
         ('"algorithm": "direct"', '"algorithm": "winograd4"', 'is stale .*no algorithm "winograd4"'),
-        ('"trace": {"version": 1', '"trace": {"version": 9', "is stale .*version 9"),
+        ('"names": ["input", "weight"', '"names": ["input", "input"', "is stale .*the same name"),
+        ('"names": ["input"', '"names": [7', "is damaged"),
         ('"threads": 1', '"threads": "one"', "is damaged"),
         ('"trace": ', '"trace": <<<<<<< ', "is damaged"),
     ],
@@ -120,7 +193,9 @@ def test_no_damage_to_a_trace_fails_a_build(project):
         holder[key] = chance.choice(junk)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            solution = solve(problem, {record.key: dataclasses.replace(record, trace=json.dumps(trace))})
+            solution = solve(
+                problem, {record.key: dataclasses.replace(record, trace=json.dumps(trace), decisions={"gone": 1})}
+            )
         assert (solution.record is None) == bool(caught)
 
 

@@ -132,6 +132,8 @@ def test_every_record_of_the_tuning_file_is_replayed(spec):
         traces = [record["trace"]["steps"] for record in RECORDS if record["kernel"] == kernel["function"]["name"]]
         assert any(steps[: len(trace)] == trace for trace in traces)
         assert kernel["trace"] != default["trace"]
+    # The release stored the channels-first output along its rows, though its traces did not say so.
+    assert sum("vectorize_store" in kernel["trace"] for kernel in tuned) == 1
 
 
 @pytest.mark.skipif("avx2" not in netbake.Target("native").keys, reason="needs a processor with AVX2")

@@ -64,3 +64,14 @@ def test_a_list_of_targets_is_tuned_for_the_first_level_that_the_machine_has(pro
     for before, after in zip(plain["kernels"], model.report["kernels"], strict=True):
         assert [a == b for a, b in zip(before["symbols"], after["symbols"], strict=True)] == [True, False]
     assert model.report["params"] == plain["params"]
+
+
+def test_tuning_drops_the_records_of_kernels_that_the_model_no_longer_has(project, monkeypatch):
+    spec = add_model(project)
+    tuned(project, monkeypatch, {(0, 1): [0.5, 0.5]})
+    spec.write_text(spec.read_text() + "  - {op: tanh}\n")
+    with pytest.warns(netbake.NetbakeWarning, match="the record for gemm fits no kernel of this model"):
+        netbake.compile(spec, tuning="net.tuning")
+    assert tuned(project, monkeypatch, {}) == [0]
+    assert len(read_records(project.folder / "net.tuning", "")) == 1
+    netbake.compile(spec, tuning="net.tuning")

@@ -14,6 +14,10 @@ class Goal:
     threads: int = 1
     is_size: bool = False  # small code and data, at the cost of speed
 
+    @property
+    def optimize(self) -> str:
+        return "size" if self.is_size else "speed"
+
 
 @dataclass(frozen=True)
 class Algorithm:

@@ -8,49 +8,81 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-import warnings
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from netbake.autoschedule import Goal
-from netbake.errors import NetbakeError, NetbakeWarning
+from netbake.autoschedule.algorithm import Goal
+from netbake.errors import NetbakeError, warn
 from netbake.target import Target
 from netbake.te import Function
+from netbake.te.names import names_of, with_names
 from netbake.te.serialize import function_to_json
 
 FORMAT, VERSION = "netbake tuning", 1
+_MEMBERS: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("kernel", "structure", "optimize", "algorithm", "target", "form"), str),
+    "threads": int,
+    "speed_up": (int, float),
+    "decisions": dict,
+    "trace": dict,
+    "names": list,
+    "models": list,
+}
 
 
 class Key(NamedTuple):
     """What a record is for. A function holds neither the values of weights nor the names of layers."""
 
-    structure: str
+    digest: str
     threads: int
     optimize: str
     target: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Record:
-    """Builds replay `trace` on `algorithm`. The rest is for people, and for the search to go on from."""
+    """A line of the file, member by member. docs/tuning.md says what each means."""
 
     kernel: str
-    key: Key
-    algorithm: str
-    trace: str
-    decisions: Mapping[str, Any]
+    structure: str
+    threads: int
+    optimize: str
     speed_up: float = field(default=1, compare=False)
+    algorithm: str
+    decisions: Mapping[str, Any]
+    target: str
+    trace: str
+    # Those that were written before these three existed lack them.
+    form: str = ""
+    names: Sequence[str] = ()
+    models: Sequence[str] = field(default=(), compare=False)
     place: str = field(default="", compare=False)
+
+    @property
+    def key(self) -> Key:
+        target = _without_features(self.target) if self.form else self.target
+        return Key(self.form or self.structure, self.threads, self.optimize, target)
+
+    def is_for(self, model: str, targets: Iterable[Target], goal: Goal) -> bool:
+        is_for_target = _without_features(self.target) in [_without_features(str(target)) for target in targets]
+        return model in self.models and is_for_target and (self.threads, self.optimize) == (goal.threads, goal.optimize)
 
 
 Records: TypeAlias = Mapping[Key, Record]
 
 
-def key_of(function: Function, target: Target, goal: Goal) -> Key:
-    structure = hashlib.sha256(json.dumps({**function_to_json(function), "name": ""}).encode()).hexdigest()[:16]
-    return Key(structure, goal.threads, "size" if goal.is_size else "speed", str(target))
+def keys_of(function: Function, target: Target, goal: Goal) -> tuple[Key, Key]:
+    """By `form`, which has no names and none of LLVM's features, since both change; and by `structure`."""
+    nameless = with_names(function, [str(number) for number in range(len(names_of(function)))])
+    form = _digest([{**function_to_json(nameless), "name": ""}, target.core.vector_bytes])
+    structure = _digest({**function_to_json(function), "name": ""})
+    return (
+        Key(form, goal.threads, goal.optimize, _without_features(str(target))),
+        Key(structure, goal.threads, goal.optimize, str(target)),
+    )
 
 
 def format_records(records: Iterable[Record]) -> str:
@@ -94,7 +126,7 @@ def usable_records(path: Path, shown: str) -> Records:
 
 def warn_unused(reason: NetbakeError) -> None:
     """No tuning file can fail a build: without it the model is just as right."""
-    warnings.warn(f"{reason.place}: {reason.cause}; default schedules are used instead", NetbakeWarning, stacklevel=2)
+    warn(f"{reason.place}: {reason.cause}; default schedules are used instead")
 
 
 def _parsed(line: str) -> Any:
@@ -104,33 +136,28 @@ def _parsed(line: str) -> Any:
         return None
 
 
+def _digest(data: object) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:16]
+
+
+def _without_features(target: str) -> str:
+    return re.sub(r" -mattr=\S+", "", target)
+
+
 def _to_json(record: Record) -> dict[str, Any]:
-    return {
-        "kernel": record.kernel,
-        "structure": record.key.structure,
-        "threads": record.key.threads,
-        "optimize": record.key.optimize,
-        "speed_up": round(record.speed_up, 2),
-        "algorithm": record.algorithm,
-        "decisions": dict(sorted(record.decisions.items())),
-        "target": record.key.target,
-        "trace": json.loads(record.trace),
-    }
+    members = {name: value for name, value in vars(record).items() if name != "place" and value not in ("", ())}
+    decisions = dict(sorted(record.decisions.items()))
+    return members | {"speed_up": round(record.speed_up, 2), "decisions": decisions, "trace": json.loads(record.trace)}
 
 
 def _from_json(data: Any, place: str) -> Record | None:
-    match data:
-        case {
-            "kernel": str(kernel),
-            "structure": str(structure),
-            "threads": int(threads),
-            "optimize": str(optimize),
-            "speed_up": int() | float() as speed_up,
-            "algorithm": str(algorithm),
-            "decisions": dict(decisions),
-            "target": str(target),
-            "trace": dict(trace),
-        } if 0 < speed_up < math.inf:
-            key = Key(structure, threads, optimize, target)
-            return Record(kernel, key, algorithm, json.dumps(trace), decisions, speed_up, place)
-    return None
+    given = {"form": "", "names": [], "models": [], **data} if isinstance(data, dict) else {}
+    members: dict[str, Any] = {
+        name: given[name] for name, kind in _MEMBERS.items() if isinstance(given.get(name), kind)
+    }
+    if len(members) < len(_MEMBERS) or not 0 < members["speed_up"] < math.inf:
+        return None
+    if not all(name and isinstance(name, str) for name in (*members["names"], *members["models"])):
+        return None
+    members.update(trace=json.dumps(members["trace"]), names=tuple(members["names"]), models=tuple(members["models"]))
+    return Record(**members, place=place)

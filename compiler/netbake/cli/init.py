@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import shlex
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -16,7 +15,7 @@ import typer
 from netbake.cli.flags import attribute_flags, options_for
 from netbake.cli.terminal import plain
 from netbake.codegen.names import C_TYPES, c_names
-from netbake.errors import NetbakeError, NetbakeWarning, blame
+from netbake.errors import NetbakeError, blame, warn
 from netbake.frontend.files import is_spec
 
 if TYPE_CHECKING:
@@ -89,7 +88,7 @@ def init(
         src, dims = f"{name}.yaml", {}
         files[src] = text
         for guess in guesses:
-            warnings.warn(f"{folder / src}: guessed {guess}", NetbakeWarning, stacklevel=1)
+            warn(f"{folder / src}: guessed {guess}")
     else:
         graph = frontend.import_model(model.as_posix(), dims=dims, locate=locate).graph
     files |= {"SConstruct": _sconstruct(name, src, dims), "main.c": _main(name, graph)}

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import unicodedata
-import warnings
 from collections.abc import Iterable
 
 import numpy as np
 
-from netbake.errors import NetbakeError, NetbakeWarning, suggest
+from netbake.errors import NetbakeError, suggest, warn
 from netbake.frontend import limits
 from netbake.frontend.spec.values import Numbers
 from netbake.frontend.weights import Stored
@@ -58,7 +57,7 @@ class Constants:
         if unread:
             listed = ", ".join(f'"{key}"' for key in unread[:8])
             more = f" and {len(unread) - 8} more" if len(unread) > 8 else ""
-            warnings.warn(f"{place}: no layer reads the weights {listed}{more}", NetbakeWarning, stacklevel=1)
+            warn(f"{place}: no layer reads the weights {listed}{more}")
 
     def _read_keys(self) -> set[str]:
         read = {stored for stored, _ in self._tensors}

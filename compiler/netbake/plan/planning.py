@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from netbake.autoschedule import Algorithm, Goal
-from netbake.autoschedule.records import Records
+from netbake.autoschedule.records import Record, Records, warn_unused
 from netbake.errors import NetbakeError, blame
 from netbake.passes.kernels import Kernel, Kernels, Slot
 from netbake.passes.recipe import Recipe, hoist_constants, recipe_to_json
@@ -37,6 +37,8 @@ def make_plan(
     params = ParamLayout(storage, targets[0])
     calls, work, descriptions = [], [], []
     scheduled = schedule_kernels(model, targets, goal, records)
+    for record in stale_records(records, model_label(name, model, targets), scheduled, targets, goal):
+        warn_unused(NetbakeError(f"the record for {record.kernel} fits no kernel of this model", place=record.place))
     for kernel, (algorithm, solutions) in zip(model.kernels, scheduled, strict=True):
         function, sources = hoist_constants(algorithm.function, _recipes(kernel))
         arguments: list[Slot | Address] = []
@@ -64,6 +66,21 @@ def make_plan(
         tuple(work),
         {symbol: text for call in descriptions for symbol, text in call.items()},
     )
+
+
+def model_label(name: str, model: Kernels, targets: Sequence[Target]) -> str:
+    """Tells apart the models that share a tuning file. The first target counts, since it fixes the others' packing."""
+    inputs = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in model.buffers[: model.input_count])
+    return f"{name}({inputs}) on {targets[0].cpu or targets[0].architecture or targets[0].kind}"
+
+
+def stale_records(
+    records: Records, label: str, scheduled: Sequence[Scheduled], targets: Sequence[Target], goal: Goal
+) -> list[Record]:
+    """Those that were made for this model and these targets, but for a kernel that it no longer has."""
+    ours = [record for record in records.values() if record.is_for(label, targets, goal)]
+    keys = {key for _, solutions in scheduled if ours for solution in solutions for key in solution.problem.keys}
+    return [record for record in ours if record.key not in keys]
 
 
 def by_preference(targets: Sequence[Target]) -> list[Target]:

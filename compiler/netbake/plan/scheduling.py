@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from netbake.autoschedule import Algorithm, Goal, choose_algorithm, search_space
-from netbake.autoschedule.records import Key, Record, Records, key_of, warn_unused
+from netbake.autoschedule.block import transpose_store
+from netbake.autoschedule.nest import Nest
+from netbake.autoschedule.records import Key, Record, Records, keys_of, warn_unused
 from netbake.errors import NetbakeError
 from netbake.lowering.write_loops import write_loops
 from netbake.passes.recipe import Recipe, hoist_constants
 from netbake.schedule import Schedule, Trace
+from netbake.schedule.override import OverrideSchedule
 from netbake.schedule.storage import view_of
 from netbake.target import Target
 from netbake.te import Function, Tensor
+from netbake.te.names import names_of, with_names
 from netbake.te.serialize import function_from_json, function_to_json
 from netbake.te.view import View
 
@@ -31,8 +37,8 @@ class Problem:
     settled: Algorithm | None = None
 
     @functools.cached_property
-    def key(self) -> Key:
-        return key_of(self.function, self.target, self.goal)
+    def keys(self) -> tuple[Key, Key]:
+        return keys_of(self.function, self.target, self.goal)
 
     def default(self) -> Algorithm:
         with self.target:
@@ -77,6 +83,22 @@ class Solution:
         views = zip(self.function.tensors, self.views, strict=True)
         return {tensor: view for tensor, view in views if tensor in self.function.constants}
 
+    def as_record(self, decisions: Mapping[str, Any], speed_up: float = 1) -> Record:
+        form, structure = self.problem.keys
+        return Record(
+            kernel=self.problem.function.name,
+            structure=structure.digest,
+            threads=form.threads,
+            optimize=form.optimize,
+            speed_up=speed_up,
+            algorithm=self.algorithm.name,
+            decisions=decisions,
+            target=structure.target,
+            trace=self.trace,
+            form=form.digest,
+            names=tuple(names_of(self.algorithm.function)),
+        )
+
     def loops_for(self, target: Target, packings: Mapping[Tensor, View]) -> Problem:
         """The same algorithm, on constants that are already laid out."""
         function = dataclasses.replace(self.function, views={**self.function.views, **packings})
@@ -84,9 +106,9 @@ class Solution:
 
 
 def solve(problem: Problem, records: Records) -> Solution:
-    if records and (record := records.get(problem.key)):
+    if records and (record := next(filter(None, map(records.get, problem.keys)), None)):
         try:
-            return _recalled(problem, record)
+            return _from_record(problem, record)
         except NetbakeError as error:
             why = str(error).partition("\n")[0]
             warn_unused(NetbakeError(f"the record for {record.kernel} is stale ({why})", place=record.place))
@@ -108,11 +130,24 @@ def at_run_time(function: Function) -> tuple[Function, list[Recipe | int]]:
     return hoist_constants(function, [t.name if t in function.constants else None for t in function.tensors])
 
 
-def _recalled(problem: Problem, record: Record) -> Solution:
+def _from_record(problem: Problem, record: Record) -> Solution:
     """Each step is checked as it is replayed, and no legal step changes what a function computes."""
     if (algorithm := problem.algorithms().get(record.algorithm)) is None:
         raise NetbakeError(f'the kernel has no algorithm "{record.algorithm}"')
+    # The trace and the decisions refer to blocks and axes by the names that they had then.
+    if len(names := names_of(algorithm.function)) == len(record.names) and names != list(record.names):
+        algorithm = dataclasses.replace(algorithm, function=with_names(algorithm.function, record.names))
+    function = at_run_time(algorithm.function)[0]
     with problem.target:
-        schedule = Schedule(at_run_time(algorithm.function)[0])
-        Trace.from_json(record.trace).apply_to_schedule(schedule, strict=True)
+        try:
+            Trace.from_json(record.trace).apply_to_schedule(schedule := Schedule(function), strict=True)
+        except NetbakeError:
+            with contextlib.suppress(Exception):  # a plugin's rule may not expect these decisions
+                algorithm.rule(again := OverrideSchedule(function, record.decisions), problem.goal)
+                if record.decisions.items() <= again.decisions.items():
+                    return Solution.of(problem, algorithm, again, record)
+            raise
+        if not record.form:  # when it was written, lowering took this decision
+            for stage in schedule.state.stages:
+                transpose_store(Nest(schedule, stage.name))
         return Solution.of(problem, algorithm, schedule, record)

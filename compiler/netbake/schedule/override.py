@@ -22,7 +22,11 @@ class OverrideSchedule(Schedule):
         super().__init__(function, seed=seed)
         self.names: dict[Instruction, str] = {}  # of each instruction that samples
         self.overrides: dict[str, Argument] = {}  # the decisions that are not the rule's own
-        self._decisions, self._counts = decisions, collections.Counter[str]()
+        self._wanted, self._counts = decisions, collections.Counter[str]()
+
+    @property
+    def decisions(self) -> dict[str, Argument]:
+        return {name: self.trace.get_decision(instruction) for instruction, name in self.names.items()}
 
     def apply(
         self, kind: InstructionKind | str, /, *inputs: Argument, decision: Argument = None, **attributes: Argument
@@ -34,9 +38,9 @@ class OverrideSchedule(Schedule):
         self._counts[stem] += 1
         name = stem if self._counts[stem] == 1 else f"{stem} {self._counts[stem]}"
         steps = len(self.trace.instructions)
-        if name in self._decisions:
+        if name in self._wanted:
             with contextlib.suppress(StaleDecisionError):
-                results = super().apply(kind, *inputs, decision=self._decisions[name], **attributes)
+                results = super().apply(kind, *inputs, decision=self._wanted[name], **attributes)
         if len(self.trace.instructions) == steps:
             results = super().apply(kind, *inputs, decision=decision, **attributes)
         instruction = self.trace.instructions[-1]

@@ -36,12 +36,11 @@ class Task:
     """The search for one kernel, which the model runs at each of `calls`. Costs are times, with 1 at the start."""
 
     def __init__(self, start: Solution, chance: random.Random, *, is_frugal: bool) -> None:
-        problem = start.problem
-        self.start, self.key = start, problem.key
+        self.start, self.key = start, start.problem.keys[0]
         self.calls: list[int] = []
         self.seconds = 0.0  # in one run of the model, at the start
         self.spent, self.is_searched = HEAD_START_SECONDS, False
-        self.space, self._chance, self._is_frugal = Space(problem, chance), chance, is_frugal
+        self.space, self._chance, self._is_frugal = Space(start.problem, chance), chance, is_frugal
         self.champion: Candidate | None = None  # until the search first comes to this kernel
         self.costs: dict[Candidate, float] = {}
         self._openings: list[Candidate] = []

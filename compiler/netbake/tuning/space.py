@@ -32,8 +32,7 @@ class Candidate:
         return self.solution.algorithm.name, self.solution.trace
 
     def as_record(self) -> Record:
-        problem = self.solution.problem
-        return Record(problem.function.name, problem.key, *self.identity, self.overrides)
+        return self.solution.as_record(self.overrides)
 
 
 class Space:

@@ -23,7 +23,7 @@ from netbake.driver.plugins import plugged_in
 from netbake.errors import NetbakeError
 from netbake.files import write_text
 from netbake.passes.kernels import Kernels
-from netbake.plan.planning import by_preference, schedule_kernels
+from netbake.plan.planning import by_preference, model_label, schedule_kernels, stale_records
 from netbake.plan.scheduling import solve
 from netbake.target import Target
 from netbake.target.probe import environment_cc, resolve_targets, split_command
@@ -54,12 +54,37 @@ class Row(NamedTuple):
     record: Record | None
 
 
+@dataclass(frozen=True)
+class TuningFile:
+    """The part of a file that belongs to one model. Other models and targets may share it, and change it meanwhile."""
+
+    path: Path
+    name: str
+    model: Kernels
+    targets: Sequence[Target]
+    goal: Goal
+
+    def update(self, tasks: Sequence[Task], kept: Records) -> None:
+        records, label = _records_in(self.path), model_label(self.name, self.model, self.targets)
+        for task in tasks:
+            models = {label, *(m for key in task.start.problem.keys if key in records for m in records.pop(key).models)}
+            if task.key in kept:
+                records[task.key] = dataclasses.replace(kept[task.key], models=tuple(sorted(models)))
+        scheduled = schedule_kernels(self.model, self.targets, self.goal, records)
+        for stale in stale_records(records, label, scheduled, self.targets, self.goal):
+            del records[stale.key]
+            if others := tuple(model for model in stale.models if model != label):
+                records[stale.key] = dataclasses.replace(stale, models=others)
+        write_text(self.path.resolve(), format_records(records.values()))
+
+
 class Tuner:
     """Run `search` for a while, then `keep` what it found, as often as you like."""
 
-    def __init__(self, file: Path, model: Kernels, tasks: list[Task], whole: WholeModel, search: Search) -> None:
-        self.search, self._file, self._model, self._tasks, self._whole = search, file, model, tasks, whole
-        self._kept = {task.key: task.start.record for task in tasks if task.start.record}
+    def __init__(self, file: TuningFile, tasks: list[Task], whole: WholeModel, search: Search) -> None:
+        self.search, self._file, self._tasks, self._whole = search, file, tasks, whole
+        # Written afresh, they gain the members that an earlier netbake left out.
+        self._kept = {t.key: t.start.as_record(old.decisions, old.speed_up) for t in tasks if (old := t.start.record)}
         [seconds] = whole.race([self._kept], rounds=2)
         for task in tasks:
             task.seconds = float(_time_in(seconds, task).min())
@@ -86,9 +111,11 @@ class Tuner:
             old, new = (float(np.median(_time_in(seconds, task))) for seconds in (default, after))
             if task.key in found and found[task.key] != kept.get(task.key):
                 found[task.key] = dataclasses.replace(found[task.key], speed_up=old / new)
-            rows.append(Row([self._model.kernels[call].layers for call in task.calls], old, new, found.get(task.key)))
+            rows.append(
+                Row([self._file.model.kernels[call].layers for call in task.calls], old, new, found.get(task.key))
+            )
         self._kept = found
-        self._write()
+        self._file.update(self._tasks, found)
         return rows
 
     def _with_champions(self, tasks: Sequence[Task]) -> dict[Key, Record]:
@@ -100,12 +127,6 @@ class Tuner:
                 if task.champion.identity == (default.algorithm.name, default.trace):
                     del records[task.key]  # the default has caught up with an old record
         return records
-
-    def _write(self) -> None:
-        """Other models and targets may share the file, and may have changed it meanwhile."""
-        ours = {task.key for task in self._tasks}
-        others = [record for key, record in _records_in(self._file).items() if key not in ours]
-        write_text(self._file.resolve(), format_records([*others, *self._kept.values()]))
 
 
 @contextlib.contextmanager
@@ -138,7 +159,8 @@ def open_tuner(
         tasks, fixed = _tasks_of(model, targets[: level + 1], options, records, random.Random(seed))
         whole = WholeModel(options, folder, driver, fixed, bench, means.timeout)
         model_bytes = sum(Entrant.of(task.start).bytes_of(weights=True) * len(task.calls) for task in tasks)
-        yield Tuner(file, model, tasks, whole, Search(tasks, bench, model_bytes, means.timeout))
+        ours = TuningFile(file, options.name, model, targets, Goal(options.threads, options.optimize == "size"))
+        yield Tuner(ours, tasks, whole, Search(tasks, bench, model_bytes, means.timeout))
 
 
 def _open_bench(
@@ -172,7 +194,7 @@ def _tasks_of(
     for call, (_, solutions) in enumerate(schedule_kernels(model, targets, Goal(options.threads, is_size), records)):
         *earlier, last = solutions
         fixed |= {solution.record.key: solution.record for solution in earlier if solution.record}
-        if (key := last.problem.key) not in tasks:
+        if (key := last.problem.keys[0]) not in tasks:
             tasks[key] = Task(last, chance, is_frugal=is_frugal)
         tasks[key].calls.append(call)
     return list(tasks.values()), fixed
