@@ -19,7 +19,7 @@ from rich.table import Table
 
 import netbake
 from benchmarks import contenders
-from benchmarks.suite import LARGE, SMALL, Subject, subject
+from benchmarks.suite import LARGE, SMALL, Subject, available
 from benchmarks.timing import median_seconds, peak_flops, processor
 from netbake.te.dtypes import Array
 
@@ -58,10 +58,12 @@ def main(
     console.print(f"{processor()}, {threads} thread{'s' * (threads > 1)}; one core peaks at {peak / 1e9:.0f} GFLOP/s")
     console.print(f"ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__.partition('-')[0]}")
     results = []
-    for model in map(subject, models or [*LARGE, *SMALL]):
+    for model in available(models or [*LARGE, *SMALL]):
         results.append(race(model, threads, rounds, LEVELS if levels else {}))
         if kernels:
             list_kernels(model, threads, peak * threads)
+    if not results:
+        sys.exit("no model could be downloaded")
     summarize(results)
     if chart:
         from benchmarks.chart import draw

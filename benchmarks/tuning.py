@@ -20,7 +20,7 @@ import onnx
 import typer
 
 import netbake
-from benchmarks.suite import LARGE, SMALL, Subject, subject
+from benchmarks.suite import LARGE, SMALL, Subject, available
 from benchmarks.timing import median_seconds, peak_flops, processor
 from netbake.autoschedule.records import read_records
 from netbake.driver.pipeline import Options, compile_source
@@ -134,7 +134,7 @@ def from_naive(folder: Path, seconds: float) -> list[str]:
 def whole_models(folder: Path, seconds: float, only: str) -> list[str]:
     heading("Model", "Default, ms", "Tuned, ms", "Speed-up", "Records")
     misses = []
-    for model in (subject(name) for name in LARGE + SMALL if only in name):
+    for model in available(name for name in LARGE + SMALL if only in name):
         tuning = tune(model, folder, seconds)
         default, tuned = (loaded_copies(model, file) for file in (None, tuning))
         inputs = model.inputs(default[0].report["inputs"])

@@ -1,7 +1,6 @@
 """The example models, compiled, against answers from elsewhere."""
 
 import re
-import runpy
 
 import numpy as np
 import onnx
@@ -39,9 +38,12 @@ def test_digits_reads_the_held_out_images():
     assert np.mean(np.equal(answers, [int(label) for label, _ in samples])) >= 0.97
 
 
-def test_resnet18_agrees_with_onnxruntime(downloads):
-    networks, image = runpy.run_path(str(needs.shared("networks.py"))), noise(1, 3, 224, 224)
-    [expected] = run_onnxruntime(networks["NETWORKS"]["resnet18"](), {"x": image})
+def test_resnet18_agrees_with_onnxruntime(downloads, monkeypatch):
+    monkeypatch.syspath_prepend(needs.ROOT)
+    from benchmarks import networks
+
+    image = noise(1, 3, 224, 224)
+    [expected] = run_onnxruntime(networks.resnet18(), {"x": image})
     logits = netbake.compile(MODELS / "resnet18" / "resnet18.yaml").run({"image": image})["logits"]
     assert np.abs(logits - expected).max() <= 1e-4 * np.abs(expected).max()
 

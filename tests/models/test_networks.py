@@ -1,8 +1,5 @@
 """The large image networks, at their real size, against ONNX Runtime."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -15,12 +12,15 @@ from support.onnx_graphs import noise, run_onnxruntime
 @pytest.fixture(scope="module")
 def network(tmp_path_factory):
     folder = tmp_path_factory.mktemp("networks")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(needs.ROOT)
+        from benchmarks import networks
 
     def write(name):
         if name != "mobilenet_v2":
             needs.model_hub()
         if not (path := folder / f"{name}.onnx").exists():
-            subprocess.run([sys.executable, needs.shared("networks.py"), folder, name], check=True)
+            onnx.save(getattr(networks, name)(), path)
         return path
 
     return write
