@@ -1,11 +1,14 @@
 """Specs as people save them."""
 
 import json
+import random
 import unicodedata
 
+import numpy as np
 import pytest
 
 from netbake import NetbakeError
+from netbake.frontend.spec.document import _decode, parse
 from support.specs import random_weights
 
 CLEAN = """\
@@ -49,6 +52,53 @@ def test_gives_the_same_graph_as_a_clean_file(project, saved):
     assert json.dumps(graph.to_json()) == json.dumps(project.load(CLEAN).graph.to_json())
 
 
+WESTERN = ["abcdefxyz_019", "éèàüñçßøÅœŠ", "\u2018\u2019“”—…€™", "±÷°µ§¤½¬\xa0"]
+OTHERS = ["模型权重みモデル가중치", "😀🚀🧠✅", "→∑≤√│", "весаβάρη"]
+
+
+def short_spec(rng, alphabets):
+    def word():
+        return "".join(rng.choices("".join(rng.sample(alphabets, 2)), k=rng.randint(1, 12)))
+
+    comment, weights = f"# {word()} {word()}", f"weights: {word()}/{word()}.npz"
+    lines = [comment, weights, f"inputs: {{{word()}: {{shape: [2]}}}}", f"layers: [{{name: {word()}, op: relu}}]"]
+    end = rng.choice(["\n", "\r\n", "\r"])
+    return end.join(rng.sample(lines, rng.choice([3, 4]))) + rng.choice(["", end])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [
+        *((name, "") for name in ("cp1252", "utf-8", "utf-16-le", "utf-16-be")),
+        *((name, "\ufeff") for name in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")),
+    ],
+)
+def test_short_specs_decode_to_what_was_written(encoding, mark):
+    rng = random.Random(0)
+    for _ in range(300):
+        text = short_spec(rng, WESTERN if encoding == "cp1252" else WESTERN + OTHERS)
+        assert _decode((mark + text).encode(encoding), "model.yaml") == text
+
+
+@pytest.mark.parametrize("word", ["é", "Ã©", "â€™", "¤¤¤¤¤¤", "😀"])
+def test_valid_utf8_wins_over_windows_1252(word):
+    assert parse(f"# coding: cp1252\nname: {word}".encode(), "model.yaml") == {"name": word}
+
+
+def test_stray_byte_order_marks_are_dropped():
+    assert parse("\ufeff\ufeffa: b\n\ufeffc: d".encode(), "model.yaml") == {"a": "b", "c": "d"}
+
+
+@pytest.mark.parametrize(
+    "path", ["é 1\xa02.npz", "'é 1\xa02.npz'", '"\\xe9 1\xa02.npz"', "&w\xa0é 1\xa02.npz", ">-\r\n  é 1\xa02.npz"]
+)
+def test_a_path_keeps_its_no_break_space(project, path):
+    project.write("é 1\xa02.npz", {"a.weight": [[2.0, 3.0]], "a.bias": [1.0]})
+    project.write("é 1 2.npz", {"a.weight": [[0.0, 0.0]], "a.bias": [0.0]})
+    spec = f"# 模型😀\r\n{FIRST}weights:\xa0{path}\r\nlayers:\r\n\xa0\xa0- {{name: a, op: linear, features: 1}}"
+    assert project.run(spec.encode(), x=np.ones(2, "float32"))["a"] == [6]
+
+
 def test_names_are_text(project):
     names = ["no", "1", "1.10", "1.1", "010", "on", "null", "1e3"]
     layers = "".join(f"  - {{name: {name}, op: relu}}\n" for name in names)
@@ -74,7 +124,13 @@ def aliases(levels):
         ("layers:\n  - {op: relu, na", "is it truncated"),
         ("dims: {}\n---\ndims: {}", "model.yaml:3:1: a spec is one YAML document"),
         ("dims: {}\nlay\0\0", "model.yaml:2:4: the control character U+0000"),
+        ("dims: {}\nlayers:\0\0\0", "model.yaml:2:8: the control character U+0000"),
+        ("dims: {}\n\0", "model.yaml:2:1: the control character U+0000"),
+        ("dims: {}\né\a".encode("cp1252"), "model.yaml:2:2: the control character U+0007"),
+        ("# Modèle".encode("cp1252"), "model.yaml: the spec is empty"),
         ("dims: {}".encode("utf-16")[:-1], "model.yaml: the file is not UTF-16 text"),
+        ("dims: {} # 、。 ".encode("shift-jis"), "model.yaml: the file is not WINDOWS-1252 text"),
+        (bytes(range(128, 256)), "model.yaml: the file is not WINDOWS-1252 text"),
         ("layers: !!python/object/apply:os.getcwd []", "model.yaml:1:9: the tag"),
         ("layers: &self [*self]", 'model.yaml:1:16: the alias "*self" has no finished anchor'),
         ("```yaml\ndims: {}\n```", 'A value that starts with "`" needs quotes. Is this line YAML?'),

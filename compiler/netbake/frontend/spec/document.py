@@ -5,12 +5,12 @@ YAML's own guesses would read the name `no` as a boolean, `1.10` as 1.1, `010` a
 
 from __future__ import annotations
 
-import codecs
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any, Self, TypeAlias
 
+import chardet
 import yaml
 
 from netbake.errors import NetbakeError
@@ -18,13 +18,13 @@ from netbake.frontend import limits
 
 
 class Text(str):
-    """A scalar. An accent has two spellings in Unicode, so names use one; only a path needs what was `written`."""
+    """A scalar. Accents and spaces have two spellings, so names use one; only a path needs what was `written`."""
 
     written: str
     place: str
 
     def __new__(cls, text: str, place: str = "") -> Self:
-        self = super().__new__(cls, unicodedata.normalize("NFC", text))
+        self = super().__new__(cls, unicodedata.normalize("NFC", text.replace("\xa0", " ")))
         self.written, self.place = text, place
         return self
 
@@ -56,6 +56,7 @@ def place_of(text: str) -> str:
     return text.place if isinstance(text, Text) else ""
 
 
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map"))}
 _CONTROL_CHARACTER = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
@@ -88,29 +89,20 @@ def parse(data: bytes, shown: str) -> Value:
         cause = f"the control character U+{ord(control[0]):04X} cannot be in a spec"
         raise NetbakeError(cause, place=f"{shown}:{line}:{column}", hint="Is this a text file, and is it whole?")
     try:
-        events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return _Composer(events, shown).document()
+        # Copying from a web page brings no-break spaces.
+        events = yaml.parse(text.replace("\xa0", " "), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return _Composer(events, text, shown).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, shown) from None
 
 
 def _decode(data: bytes, shown: str) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif 0 in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8", "cp1252"]  # what older Windows editors save as "ANSI"
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        # Copying from a web page brings no-break spaces, and joining files brings byte-order marks.
-        return text.replace("\ufeff", "").replace("\xa0", " ")
-    raise NetbakeError(f"the file is not {encodings[0].upper()} text", place=shown, hint="Save it as UTF-8.")
+    # What is no text has a control character, which `parse` then points out.
+    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"] or "latin-1"
+    try:
+        return data.decode(encoding).replace("\ufeff", "")  # joining files brings byte-order marks
+    except UnicodeDecodeError:
+        raise NetbakeError(f"the file is not {encoding.upper()} text", place=shown, hint="Save it as UTF-8.") from None
 
 
 def _place(shown: str, mark: Any) -> str:
@@ -134,8 +126,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, shown: str) -> Netbake
 
 
 class _Composer:
-    def __init__(self, events: Iterator[yaml.Event], shown: str) -> None:
-        self._events, self._shown = events, shown
+    def __init__(self, events: Iterator[yaml.Event], text: str, shown: str) -> None:
+        self._events, self._text, self._shown = events, text, shown
         self._anchors: dict[str, Value] = {}
 
     def document(self) -> Value:
@@ -148,7 +140,7 @@ class _Composer:
         return found
 
     def _value(self, event: yaml.Event, depth: int, *, is_name: bool = False) -> Value:
-        assert isinstance(event, yaml.NodeEvent)
+        assert isinstance(event, yaml.NodeEvent) and event.start_mark and event.end_mark
         place = _place(self._shown, event.start_mark)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -159,7 +151,10 @@ class _Composer:
         value: Value
         if isinstance(event, yaml.ScalarEvent):
             is_null = event.implicit[0] and event.value in _NULLS and not (is_name and event.value)
-            value = None if is_null else Text(event.value, place)
+            # A path needs its no-break spaces back. Spaces after an anchor or a tag come before the scalar's own.
+            source = self._text[event.start_mark.index : event.end_mark.index]
+            spaces = iter(re.findall("[ \xa0]", source)[-event.value.count(" ") :])
+            value = None if is_null else Text(re.sub(" ", lambda _: next(spaces, " "), event.value), place)
         else:
             _check_depth(depth, place)
             if isinstance(event, yaml.SequenceStartEvent):
