@@ -1,18 +1,6 @@
-"""Where users add to the compiler. Everything built in is loaded first, so that lookups find it and clashes show."""
+"""`get_generic_func`, once the compiler's own generic functions are there for it to find."""
 
-from netbake.autoschedule import Algorithm, Goal, default_schedule, search_space
-from netbake.lowering import lowering_passes, register_pass
-from netbake.ops import Static, operator
+from netbake import autoschedule, lowering  # noqa: F401
 from netbake.target import get_generic_func
 
-__all__ = [
-    "Algorithm",
-    "Goal",
-    "Static",
-    "default_schedule",
-    "get_generic_func",
-    "lowering_passes",
-    "operator",
-    "register_pass",
-    "search_space",
-]
+__all__ = ["get_generic_func"]

@@ -43,6 +43,13 @@ class _Layer:
 
 
 _layers: Scopes[_Layer] = Scopes()
+pass_contexts: Scopes[Any] = Scopes()
+_has_changed = threading.Event()  # whether anyone but netbake has changed a registry of the whole process
+
+
+def is_extended() -> bool:
+    """Whether this thread's compiler may differ from a fresh one, by what is registered or by a PassContext."""
+    return _has_changed.is_set() or bool(pass_contexts.stack) or any(layer.entries for layer in _layers.stack)
 
 
 class Registry(Generic[K, V]):
@@ -53,9 +60,12 @@ class Registry(Generic[K, V]):
 
     def add(self, entries: Mapping[K, V]) -> None:
         layer = next((layer for layer in reversed(_layers.stack) if layer.is_isolating), None)
-        importing = [] if layer is None else _modules_being_imported()
+        importing = _modules_being_imported()
         # Our own modules load on first use, which may well be inside a plugin.
-        if layer is None or (importing and importing[0].startswith("netbake.")):
+        if importing and importing[0].startswith("netbake."):
+            self._shared.update(entries)
+        elif layer is None:
+            _has_changed.set()
             self._shared.update(entries)
         else:
             layer.entries.setdefault(self, {}).update(entries)
@@ -64,6 +74,8 @@ class Registry(Generic[K, V]):
     def discard(self, key: K) -> bool:
         """Removes an entry, and says whether there was one. Under `isolated`, only those added there count."""
         layer = next((layer for layer in reversed(_layers.stack) if layer.is_isolating), None)
+        if layer is None:
+            _has_changed.set()
         return (self._shared if layer is None else layer.entries.get(self, {})).pop(key, None) is not None
 
     @contextmanager

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from netbake.worker import Json
 from netbake_scons import memo
 from netbake_scons.errors import RuleError
-from netbake_scons.memo import Json
 from netbake_scons.workers import Workers
 
 
@@ -27,15 +27,20 @@ class Compiler:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes with the compiler's sources and its libraries' versions."""
-        slot = f"compiler {self._installation}"
-        known = memo.peek(slot)
-        if not known or None in known["stamps"] or known["stamps"] != [*map(memo.stamp, known["files"])]:
-            found = self.workers.call("identify")
-            known = memo.memoize(slot, None, lambda: {**found, "stamps": [*map(memo.stamp, found["files"])]})
+        known = self.ask_about_files("identify", "", "")
         ours = getattr(sys.modules.get("netbake"), "__version__", known["version"])
         if known["version"] != ours:
             raise RuleError(f"NETBAKE_PYTHON has netbake {known['version']}, but these are the rules of {ours}")
         return str(known["fingerprint"])
+
+    def ask_about_files(self, method: str, about: str, validity_key: Json, /, **arguments: Json) -> Json:
+        """For an answer that lists the "files" on which it depends, and holds until one of them changes."""
+        slot = f"{method} {self._installation} {about}"
+        known = memo.peek(slot)
+        if known and None not in known["key"][1] and known["key"] == [validity_key, [*map(memo.stamp, known["files"])]]:
+            return known
+        found = self.workers.call(method, **arguments)
+        return memo.memoize(slot, None, lambda: {**found, "key": [validity_key, [*map(memo.stamp, found["files"])]]})
 
     def ask(self, method: str, about: str, validity_key: Json = "", /, **arguments: Json) -> Json:
         """One answer is kept for each method and `about`. `validity_key` is all else that it depends on."""

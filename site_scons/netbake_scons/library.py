@@ -11,10 +11,10 @@ import SCons.Action
 import SCons.Node
 import SCons.Node.FS
 
+from netbake.worker import Json
 from netbake_scons.errors import RuleError, blame
 from netbake_scons.internals import Node, gate, signature
 from netbake_scons.labels import Rule
-from netbake_scons.memo import Json
 from netbake_scons.origin import Origin, private_folder
 from netbake_scons.steps import JobContext
 from netbake_scons.tuning import Tuning

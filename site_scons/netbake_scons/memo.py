@@ -11,14 +11,13 @@ import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
 
 import SCons.Action
 import SCons.SConsign
 import SCons.Util
 from SCons.Node.FS import get_default_fs
 
-Json: TypeAlias = Any
+from netbake.worker import Json
 
 _VERSION = 2
 _SECOND = 10**9

@@ -16,12 +16,12 @@ import SCons.Builder
 import SCons.Node
 import SCons.Util
 
+from netbake.worker import Json
 from netbake_scons import linking
 from netbake_scons.errors import RuleError, suggest
 from netbake_scons.internals import Env, Node, strict, verify
 from netbake_scons.labels import Rule
 from netbake_scons.library import Library, one_file, plain
-from netbake_scons.memo import Json
 from netbake_scons.origin import Origin
 from netbake_scons.toolchain import search_path, words
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import SCons.Util
 
+from netbake.worker import Json
 from netbake_scons.compiler import compiler_of
 from netbake_scons.errors import blame
 from netbake_scons.internals import Node, gate, signature
-from netbake_scons.memo import Json
 from netbake_scons.origin import Origin
 
 Reference: TypeAlias = str | tuple[str, ...]  # a path, or a url with its sha256
@@ -44,7 +44,9 @@ class Sources:
             nodes = [node for _, _, node in files]
 
             def deeper() -> list[Node]:
-                return level([reference for file in files for reference in self._references(*file)], depth + 1)
+                named = [reference for file in files for reference in self._references(*file)]
+                plugins = {name: node for name, role, node in files if role == "plugin" and node.rexists()}
+                return level([*named, *self._modules(plugins)], depth + 1)
 
             return [*nodes, gate(f"the files at depth {depth}", targets, nodes, deeper)] if files else []
 
@@ -62,8 +64,18 @@ class Sources:
             for reference, node in self._found.items()
         ]
 
+    def _modules(self, plugins: Mapping[str, Node]) -> Json:
+        if not plugins:
+            return []
+        paths = {name: node.rfile().get_abspath() for name, node in plugins.items()}
+        with blame(self._origin.place):
+            compiler = compiler_of(self._origin.env)
+            validity_key = [compiler.fingerprint, *map(signature, plugins.values())]
+            found = compiler.ask_about_files("modules", str(paths), validity_key, plugins=paths)
+        return [(self._origin.name_of(file.replace("$", "$$")), "module", None) for file in found["files"]]
+
     def _references(self, file: Json, role: str, node: Node) -> Json:
-        if not node.rexists():  # in a dry run
+        if role in ("plugin", "module") or not node.rexists():  # the latter in a dry run
             return []
         path = node.rfile().get_abspath()
         with blame(self._origin.place):

@@ -14,11 +14,11 @@ import SCons.Action
 import SCons.Builder
 import SCons.Util
 
+from netbake.worker import Json
 from netbake_scons import memo
 from netbake_scons.compiler import compiler_of
 from netbake_scons.errors import RuleError, blame
 from netbake_scons.internals import Env, Node, gate, strict, verify
-from netbake_scons.memo import Json
 from netbake_scons.origin import Origin
 from netbake_scons.sources import Sources
 from netbake_scons.toolchain import Toolchain, search_path

@@ -12,9 +12,9 @@ from typing import Any
 
 import SCons.Subst
 
+from netbake.worker import Json
 from netbake_scons import memo
 from netbake_scons.compiler import compiler_of
-from netbake_scons.memo import Json
 
 
 def words(env: Any, command: str) -> list[str]:

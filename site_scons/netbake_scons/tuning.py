@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 
 import SCons.Action
 
+from netbake.worker import Json
 from netbake_scons.errors import RuleError
 from netbake_scons.internals import Env, Node
-from netbake_scons.memo import Json
 from netbake_scons.steps import JobContext
 from netbake_scons.toolchain import search_path, words
 

@@ -117,7 +117,7 @@ def test_it_tells_wrong_answers_from_wrong_code(project, compare):
         (["--data", "absent.npz"], "absent.npz"),
         (["--rtol", "nan"], "numbers from 0 up"),
         (["--runner", "'"], "cannot split"),
-        (["--runner", "no-such-emulator", "--target", "native"], 'cannot run "no-such-emulator"'),
+        (["--runner", "no-such-emulator", "--target", "native"], 'cannot run the runner "no-such-emulator"'),
     ],
 )
 def test_mistakes(compare, flags, cause):

@@ -7,7 +7,6 @@ from pathlib import Path
 import onnx
 import pytest
 
-from netbake.cli import runtime
 from support import needs
 from support.onnx_graphs import parse
 from support.specs import noise, random_weights
@@ -109,7 +108,7 @@ def test_a_failed_run_changes_nothing(project, compile, monkeypatch):
     assert "which is a source" in compile("--depfile", "net.yaml").err
     assert '"net.yaml" is not a folder' in compile("-o", "net.yaml/out").err
     monkeypatch.setenv("AR", "no-such-ar")
-    assert 'cannot run "no-such-ar"' in compile().err
-    monkeypatch.setattr(runtime, "build_runtime", lambda folder: signal.raise_signal(signal.SIGTERM))
+    assert 'cannot run the archiver "no-such-ar"' in compile().err
+    monkeypatch.setattr("netbake.driver.steps.build_runtime", lambda **_: signal.raise_signal(signal.SIGTERM))
     assert compile().status == 128 + signal.SIGTERM
     assert contents(".") == before

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ import pytest
 
 import netbake
 from netbake import NetbakeError
-from netbake.driver.pipeline import Options, compile_source, locate
+from netbake.driver.pipeline import Options, compile_source
 from netbake.driver.plugins import plugged_in
 from support import needs
 from support.specs import Project, assert_close, noise
@@ -105,7 +106,7 @@ def test_nothing_leaks_into_another_thread(project):
 
     def load(name):
         project.write(f"{name}.py", f"import netbake\nnetbake.register_instruction('mine')(lambda _: '{name}')")
-        with plugged_in([f"{name}.py"], locate):
+        with plugged_in([f"{name}.py"], Path):
             both_loaded.wait()
             return netbake.get_instruction("mine").apply(None)
 
@@ -164,7 +165,7 @@ def test_mistakes_are_reported_at_their_line(project, text, message):
     with pytest.raises(NetbakeError, match=message):
         run("ops.py")
     project.write("ops.py", SCALE.format(factor=1))
-    with plugged_in(["ops.py"], locate):
+    with plugged_in(["ops.py"], Path):
         assert netbake.default_schedule.resolve("c").key is None
 
 

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::netbake.errors.NetbakeWarning")
 @pytest.fixture
 def downloads(tmp_path, monkeypatch):
     needs.model_hub()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("NETBAKE_CACHE", str(tmp_path))
     return tmp_path / "netbake" / "downloads"
 
 

@@ -99,7 +99,7 @@ def test_the_compiler_is_a_dependency(build, tmp_path):
     shutil.copytree(runtime_folder(), package / "runtime", dirs_exist_ok=True)
     build.declare(LIBRARY).edit("SConstruct", "", f"import sys; sys.path.insert(0, {str(package.parent)!r})\n")
     build.scons()
-    build.edit(package / "graph" / "fusion.py", "", "# a later version\n")
+    build.edit(package / "passes" / "fusion.py", "", "# a later version\n")
     assert build.scons().steps == EVERYTHING
 
 

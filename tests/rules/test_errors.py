@@ -103,10 +103,12 @@ def test_a_stopped_build_leaves_no_process(build, victim):
         import os, pathlib, time
         from netbake.files import replacing
 
-        with replacing(pathlib.Path("net.netbake/weights.bin")) as partial:
-            partial.write_text("half")
-            pathlib.Path("stalled").write_text(str(os.getpid()))
-            time.sleep(600)
+        if pathlib.Path("listed").exists():  # the first run is only for its imports
+            with replacing(pathlib.Path("net.netbake/weights.bin")) as partial:
+                partial.write_text("half")
+                pathlib.Path("stalled").write_text(str(os.getpid()))
+                time.sleep(600)
+        pathlib.Path("listed").touch()
         """,
     )
     build.declare(LIBRARY.replace("target=", 'plugins=["stall.py"], target=') + BINARY)

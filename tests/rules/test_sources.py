@@ -117,3 +117,50 @@ def test_the_runtime_is_compiled_with_the_build_files_own_include_path(build):
     build.write("src/SConscript", f'Import("env")\n{flags}\n{LIBRARY}{BINARY}')
     build.scons()
     build.assert_prints(answer(weights()), "src/app")
+
+
+SCALING_PLUGIN = """
+import netbake
+from netbake import ir
+
+@netbake.register_pass(1)
+def scale_the_result(function):
+    import factor
+
+    def rule(s):
+        if isinstance(s, ir.Store) and s.tensor.name == "output":
+            return (ir.Store(s.tensor, s.indices, s.value * factor.VALUE),)
+    return function.with_body(ir.rewrite_statements(function.body, rule))
+"""
+
+
+def test_the_modules_of_a_plugin_are_inputs_and_poison_no_shared_cache(build):
+    build.write("net.yaml", "inputs: {x: {shape: [4]}}\nlayers: [{name: y, op: constant, value: [1.0]}]")
+    build.write(
+        "main.c",
+        """
+        #include <stdio.h>
+        #include "net.netbake.h"
+        int main(void) {
+          static unsigned char arena[NET_ARENA_BYTES];
+          float x[4] = {0}, y[1];
+          net_run(&(netbake_context){.arena = arena, .arena_bytes = sizeof arena}, &(net_inputs){x}, &(net_outputs){y});
+          printf("%g", y[0]);
+        }
+        """,
+    )
+    build.write("tools/ops.py", SCALING_PLUGIN)
+    build.declare("""
+        netbake.cache(env, "#.cache")
+        env.ModelLibrary(name="net", src="net.yaml", plugins=["tools/ops.py"])
+        env.ModelBinary(name="app", srcs=["main.c"], deps=[":net"])
+    """)
+    assert "tools/ops.py:6" in build.failure()
+    edits = [("factor", "VALUE = 2", 2), ("factor", "VALUE = 3", 3), ("deeper", "VALUE = 4", 3)]
+    edits += [("factor", "from deeper import VALUE", 4), ("deeper", "VALUE = 5", 5), ("factor", "VALUE = 2", 2)]
+    for module, text, expected in edits:
+        build.write(f"tools/{module}.py", text)
+        steps = build.scons().steps
+        build.assert_prints([expected])
+        assert build.scons().steps == {}
+    assert steps == {}

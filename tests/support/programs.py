@@ -13,6 +13,7 @@ import onnx
 
 from netbake.driver.pipeline import Driver, Options, compile_source
 from netbake.runtime_files import runtime_folder, runtime_sources
+from netbake.target.toolchain import Toolchain
 from netbake.te import dtypes
 from support import needs
 
@@ -119,7 +120,7 @@ def bake(model, folder, name="net", kind="llvm", machine=HOST, cflags=(), **attr
         onnx.save(model, folder / "model.onnx")
         model = folder / "model.onnx"
     options = Options.from_attributes({"name": name, "target": machine.target(kind), **attributes})
-    return compile_source(model, options, folder, Driver(cc=[*machine.cc, *STRICT_C, *cflags]))
+    return compile_source(model, options, folder, Driver(Toolchain([*machine.cc, *STRICT_C, *cflags])))
 
 
 @functools.cache

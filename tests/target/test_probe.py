@@ -6,6 +6,7 @@ import pytest
 
 from netbake import NetbakeError, Target
 from netbake.target.probe import resolve_targets
+from netbake.target.toolchain import Toolchain
 from support import needs, programs
 from support.onnx_graphs import noise, parse
 
@@ -14,7 +15,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="asks this ma
 
 def targets(command):
     program, *flags = command.split()
-    return [Target(text) for text in resolve_targets(None, [needs.program(program), *flags])]
+    return [Target(text) for text in resolve_targets(None, Toolchain([needs.program(program), *flags]))]
 
 
 @on_x86
@@ -114,5 +115,5 @@ def test_the_default_target_runs_on_the_compiler_s_machine(tmp_path, name):
 
 
 def test_a_compiler_that_fails_is_quoted():
-    with pytest.raises(NetbakeError, match=r"(?s)the C compiler failed: .*-mno-such-thing.*give `target`"):
+    with pytest.raises(NetbakeError, match=r"(?s)the C compiler exited with status 1.*-mno-such-thing.*give `target`"):
         targets("gcc -mno-such-thing")

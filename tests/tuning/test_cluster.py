@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 
 import netbake
 from netbake.cli import main
-from netbake.tuning.bench import matches
+from netbake.tuning.executor import matches
 from support.builds import wait_until
 from support.tuning import add_model, assert_right, records_in, slow_start, start_tuning
 

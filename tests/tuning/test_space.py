@@ -10,11 +10,10 @@ from netbake import te
 from netbake.autoschedule import Goal
 from netbake.plan.scheduling import Problem, solve
 from netbake.schedule.override import OverrideSchedule
-from netbake.target.probe import environment_cc
 from netbake.tuning import trials
+from netbake.tuning.builder import Builder, Setup
 from netbake.tuning.space import Space
-from netbake.tuning.trials import Entrant, Question
-from netbake.tuning.workshop import Setup, Workshop
+from netbake.tuning.trials import CorrectnessCheck, KernelSpec
 from support.specs import random_weights
 from support.tuning import add_model, problems_of
 
@@ -35,9 +34,9 @@ CHOICES = {
 
 
 @pytest.fixture(scope="module")
-def workshop(tmp_path_factory):
-    setup = Setup(str(netbake.Target("native")), 2, environment_cc(), (), (), {})
-    return Workshop(setup, tmp_path_factory.mktemp("workshop"))
+def builder(tmp_path_factory):
+    setup = Setup(str(netbake.Target("native")), 2)
+    return Builder(setup, tmp_path_factory.mktemp("builder"))
 
 
 def space_of(project, name, goal):
@@ -49,7 +48,7 @@ def space_of(project, name, goal):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_random_walk_meets_every_kind_of_choice_and_stays_right(project, workshop, name):
+def test_a_random_walk_meets_every_kind_of_choice_and_stays_right(project, builder, name):
     space, met = space_of(project, name, Goal(threads=2)), set()
     for algorithm in space.algorithms:
         candidate = space.candidate(algorithm, {})
@@ -58,7 +57,9 @@ def test_a_random_walk_meets_every_kind_of_choice_and_stays_right(project, works
             met |= {choice.partition(".")[2] for choice in candidate.names.values()}
             assert space.candidate(algorithm, candidate.overrides).identity == candidate.identity
             if step % 4 == 0:
-                assert trials.is_right(workshop, Entrant.of(candidate.solution), Question.of(candidate.solution))
+                assert trials.is_right(
+                    builder, KernelSpec.of(candidate.solution), CorrectnessCheck.of(candidate.solution)
+                )
     assert met >= CHOICES[name]
 
 
@@ -73,13 +74,13 @@ def test_the_space_starts_at_the_default_and_offers_winograd_s_tiles(project):
     ]
 
 
-def test_the_check_finds_a_kernel_that_computes_something_else(project, workshop):
+def test_the_check_finds_a_kernel_that_computes_something_else(project, builder):
     problem = problems_of(add_model(project), goal=Goal(threads=2))[0]
     solution, [block] = solve(problem, {}), problem.function.blocks
     other = dataclasses.replace(problem.function, blocks=(block.with_body(block.body * 1.001),))
-    question = Question.of(dataclasses.replace(solution, problem=dataclasses.replace(problem, function=other)))
-    assert trials.is_right(workshop, Entrant.of(solution), Question.of(solution))
-    assert not trials.is_right(workshop, Entrant.of(solution), question)
+    question = CorrectnessCheck.of(dataclasses.replace(solution, problem=dataclasses.replace(problem, function=other)))
+    assert trials.is_right(builder, KernelSpec.of(solution), CorrectnessCheck.of(solution))
+    assert not trials.is_right(builder, KernelSpec.of(solution), question)
 
 
 def doubling():

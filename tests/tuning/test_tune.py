@@ -65,7 +65,7 @@ def test_ctrl_c_keeps_what_was_found_and_a_second_run_goes_on_from_it(project, c
 
     # Other targets' records stay, and damaged lines go.
     ours = [*read_records(file, "").values()]
-    foreign = dataclasses.replace(ours[0], key=ours[0].key._replace(target="c"))
+    foreign = dataclasses.replace(ours[0], target="c")
     file.write_text(format_records([*ours, foreign]) + "<<<<<<< HEAD\n")
     assert tune("--target=native", "--seconds=0") == 0
     assert "this record is damaged" in capsys.readouterr().err
@@ -77,7 +77,7 @@ def test_a_crash_and_a_wrong_result_each_cost_one_candidate(project, capsys):
     add_model(project, slow_start(["crash", "wrong"]) + FAULTS)
     assert tune("--target=native") == 0
     output = capsys.readouterr().out
-    for cause in ("the compiler's process crashed: Aborted", "its results differ from the evaluator's"):
+    for cause in ("the compiler's worker process crashed: Aborted", "its results differ from the evaluator's"):
         assert f"Failed: 2 candidates: {cause}" in output  # one for each kernel
     assert records_in(project.folder / "net.tuning") == []
 
@@ -102,7 +102,7 @@ def test_a_runner_measures_another_machine_with_the_other_byte_order(project, mo
         (["-o", "net.yaml"], "net.yaml: this is not a tuning file"),
         (["-o", "net.yaml/below"], "is not a writable folder"),
         (["-o", "."], "cannot read the tuning file"),
-        (["--runner=./absent"], "cannot start the runner, ./absent"),
+        (["--runner=./absent"], 'cannot run the runner "./absent"'),
     ],
 )
 def test_mistakes_are_reported_and_nothing_is_written(project, capsys, flags, message):

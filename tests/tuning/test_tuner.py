@@ -18,12 +18,12 @@ pytestmark = pytest.mark.filterwarnings("error::netbake.NetbakeWarning")
 def tuned(project, monkeypatch, times, target="native"):
     """Gives each kernel a new champion. `times` has the seconds of both calls, for the calls that have a record."""
 
-    def race(self, builds, rounds=9):
+    def time_builds(self, builds, rounds=9):
         calls = [tuple(n for n, task in enumerate(tasks) if task.key in build) for build in builds]
         return [np.tile(times.get(tuned, [1, 1]), (rounds, 1)) for tuned in calls]
 
     tasks, file = [], project.folder / "net.tuning"
-    monkeypatch.setattr(WholeModel, "race", race)
+    monkeypatch.setattr(WholeModel, "time", time_builds)
     with open_tuner("net.yaml", Options(name="net", target=target), file, MeasureOptions(), seed=0) as tuner:
         tasks += tuner.search.tasks
         for task in tasks:

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 import netbake
+from netbake.cli.cache import cache
 from netbake.cli.compare import compare
 from netbake.cli.compile import compile
 from netbake.cli.init import init
@@ -20,7 +21,7 @@ from netbake.cli.inspect import inspect
 from netbake.cli.terminal import reporting
 from netbake.cli.tune import tune
 
-COMMANDS = (init, inspect, compile, compare, tune)
+COMMANDS = (init, inspect, compile, compare, tune, cache)
 
 app = typer.Typer(
     add_completion=False,
@@ -30,7 +31,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 for command in COMMANDS:
-    app.command(no_args_is_help=True)(command)
+    app.command(no_args_is_help=command is not cache)(command)
 
 
 def _show_version(is_asked: bool) -> None:

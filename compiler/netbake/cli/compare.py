@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +12,7 @@ import typer
 from netbake.cli.flags import Spec, attribute_flags, options_for
 from netbake.cli.terminal import plain
 from netbake.errors import NetbakeError
-from netbake.target.probe import environment_cc, split_command
+from netbake.target.toolchain import split_command
 
 
 @attribute_flags(but=["params", "trace", "profile", "max_arena_bytes", "max_param_bytes", "dump"])
@@ -32,11 +31,10 @@ def compare(
     Use it when a ModelTest fails, with the attributes of the test and of its model. It builds with $CC, $CFLAGS and
     $LDFLAGS.
     """
-    from netbake.driver.compare import Bench, compare
+    from netbake.run.tester import Tester
 
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
         raise NetbakeError("--rtol and --atol take numbers from 0 up")
-    bench = Bench(environment_cc(), split_command(os.environ.get("LDFLAGS", "")), split_command(runner), rtol, atol)
     with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
-        options = options_for(spec, attributes)
-        compare(spec.as_posix(), options, data, bench, Path(folder), lambda line: print(plain(line), flush=True))
+        tester = Tester(options_for(spec, attributes), Path(folder), split_command(runner), rtol, atol)
+        tester.compare(spec.as_posix(), data, lambda line: print(plain(line), flush=True))

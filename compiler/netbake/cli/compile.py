@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,13 +13,13 @@ from typing import Annotated, Any
 
 import typer
 
-from netbake import frontend
 from netbake.cli.flags import Spec, attribute_flags, options_for
 from netbake.cli.terminal import plain
-from netbake.driver.jobs import Job, files_of
-from netbake.driver.pipeline import Driver, compile_source, locate
+from netbake.driver.jobs import Job, files_of, runtime_job
+from netbake.driver.pipeline import Driver, compile_source
 from netbake.errors import NetbakeError
 from netbake.files import replacing
+from netbake.runtime_files import runtime_folder
 
 
 @attribute_flags()
@@ -27,47 +29,47 @@ def compile(
     depfile: Annotated[
         Path | None, typer.Option(metavar="FILE", help="List the files that were read, for Make or Ninja.")
     ] = None,
-    verbose: Annotated[bool, typer.Option("-v", "--verbose", help="Print each step.")] = False,
+    verbose: Annotated[bool, typer.Option("-v", "--verbose", help="Print each step that runs.")] = False,
     **attributes: Any,
 ) -> None:
     """Write a model's archive and header, for Make, CMake or an IDE.
 
     DIR gets libNAME.a, NAME.netbake.h, NAME.netbake.json, and the runtime: netbake.h and libnetbake.a, which $CC
-    compiles with $CFLAGS. A run that fails changes nothing there.
+    compiles with $CFLAGS. A run that fails changes nothing there, and a file
+    whose bytes stay the same keeps its time.
     """
-    from netbake.cli.runtime import build_runtime
-
-    options = options_for(spec, attributes)
-    files, read = files_of(options.name), list[Path]()
-
-    def record(file: frontend.Reference) -> Path:
-        if isinstance(file, str):  # a download cannot change unless the spec does
-            read.append(Path(file))
-        return locate(file)
 
     def announce(job: Job) -> None:
         if verbose and job.message:
             print(plain(job.message), flush=True)
 
+    options, driver = options_for(spec, attributes), Driver(announce=announce)
+    files = files_of(options.name)
     # On the same file system as the folder, so that renaming moves the files in.
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not nearest.is_dir():
         raise NetbakeError(f'"{nearest}" is not a folder')
     with tempfile.TemporaryDirectory(prefix=".netbake-", dir=nearest) as temporary:
         stage = Path(temporary)
-        products = compile_source(spec, options, stage, Driver(locate=record, announce=announce))
-        made = [*build_runtime(stage), products.header, products.report, *filter(None, [products.params])]
+        products, runtime = compile_source(spec, options, stage, driver), runtime_job()
+        driver.run([runtime], stage)
+        made = [Path(shutil.copyfile(runtime_folder() / "include" / "netbake.h", stage / "netbake.h"))]
+        made += [stage / runtime.writes["library"], products.header, products.report, *filter(None, [products.params])]
         if options.dump:
             made += [path for path in (stage / files.folder).rglob("*") if path.suffix in (".txt", ".ll", ".c")]
         # The archive is what build tools look at, so it goes last: an interrupted run is run again.
         moves = [(path, folder / path.relative_to(stage)) for path in (*made, products.archive)]
+        read = [*dict.fromkeys(map(Path, driver.read))]
         _check_places([*(place for _, place in moves), *filter(None, [depfile])], read)
         if depfile is not None:
-            with replacing(depfile) as path:
-                path.write_bytes(os.fsencode(_make_rules(folder / files.archive, list(dict.fromkeys(read)))))
+            rules = os.fsencode(_make_rules(folder / files.archive, read))
+            if not depfile.is_file() or depfile.read_bytes() != rules:
+                with replacing(depfile) as path:
+                    path.write_bytes(rules)
         for path, place in moves:
-            place.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(place)
+            if not place.is_file() or not filecmp.cmp(path, place, shallow=False):
+                place.parent.mkdir(parents=True, exist_ok=True)
+                path.replace(place)
 
 
 def _check_places(places: Iterable[Path], read: Iterable[Path]) -> None:

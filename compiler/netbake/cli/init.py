@@ -75,7 +75,7 @@ def init(
     """
     from netbake import frontend
     from netbake.cli.guess import draft_spec
-    from netbake.driver.pipeline import locate
+    from netbake.driver.pipeline import Driver
 
     options = options_for(model, attributes)
     name, dims, files = options.name, options.dims, {}
@@ -90,7 +90,7 @@ def init(
         for guess in guesses:
             warn(f"{folder / src}: guessed {guess}")
     else:
-        graph = frontend.import_model(model.as_posix(), dims=dims, locate=locate).graph
+        graph = frontend.import_model(model.as_posix(), dims=dims, locate=Driver().locate).graph
     files |= {"SConstruct": _sconstruct(name, src, dims), "main.c": _main(name, graph)}
     _create(folder, files)
     print(plain(f"Wrote {', '.join(str(folder / file) for file in files)}."))

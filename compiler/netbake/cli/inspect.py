@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import json
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from netbake.cli.flags import Spec, attribute_flags, options_for
 from netbake.cli.terminal import print_table
+from netbake.files import read_json
 
 if TYPE_CHECKING:
     from netbake.graph.ir import Graph, Node
@@ -35,8 +35,8 @@ def inspect(spec: Spec, **attributes: Any) -> None:
     planning = [job for job in model_jobs(options) if "cc" not in job.settings]  # the others make objects
     with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
         Driver().run([import_job(spec.as_posix(), options), *planning], Path(folder))
-        graph = Graph.from_json(json.loads(Path(folder, files.graph).read_bytes()))
-        report = json.loads(Path(folder, files.report).read_bytes())
+        graph = Graph.from_json(read_json(Path(folder, files.graph)))
+        report = read_json(Path(folder, files.report))
 
     print_table(["Interface", "Name", "Type"], _interface(graph))
     print_table(["Layer", "Operators", "Output", "Weights", "Kernel"], _layers(graph, report), numbers=["Weights"])

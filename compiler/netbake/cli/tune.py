@@ -17,7 +17,7 @@ import typer
 from netbake.cli.flags import Spec, attribute_flags, options_for
 from netbake.cli.terminal import plain, print_table
 from netbake.errors import NetbakeError
-from netbake.target.probe import split_command
+from netbake.target.toolchain import split_command
 
 if TYPE_CHECKING:
     from netbake.tuning.search import Search
@@ -50,9 +50,9 @@ def tune(
         raise NetbakeError(f"--seconds must be a number from 0 up, not {seconds:g}")
     if not 0 < timeout <= LONGEST_TIMEOUT:
         raise NetbakeError(f"--timeout must be above 0 and at most {LONGEST_TIMEOUT}, not {timeout:g}")
-    options, means = options_for(spec, attributes), MeasureOptions(split_command(runner), scheduler, timeout)
+    options, measuring = options_for(spec, attributes), MeasureOptions(split_command(runner), scheduler, timeout)
     _say(f"Building {options.name} and timing its kernels.")
-    with open_tuner(spec.as_posix(), options, file, means, imported=imported) as tuner, _stoppable() as stop:
+    with open_tuner(spec.as_posix(), options, file, measuring, imported=imported) as tuner, _stoppable() as stop:
         rows = _search(tuner, seconds, stop)
     _summarize(rows, tuner.search, file)
     if stop.is_set():

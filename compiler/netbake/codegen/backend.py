@@ -8,6 +8,7 @@ from typing import Protocol
 
 from netbake.codegen.data import Blob, ByteOrder
 from netbake.codegen.entry import Entry
+from netbake.codegen.names import SUFFIXES
 from netbake.lowering.ir import Module
 from netbake.target import Target
 from netbake.te.dtypes import Array
@@ -16,7 +17,6 @@ from netbake.te.dtypes import Array
 class BackEnd(Protocol):
     """A package of `codegen`, named for a kind of target."""
 
-    SUFFIX: str  # of its source files
     COMMENT: str  # starts a line that the source's compiler ignores
 
     def emit_module(self, module: Module, target: Target) -> str: ...
@@ -46,7 +46,7 @@ def back_end(target: Target) -> BackEnd:
 
 def compile_text(path: Path, stem: str, text: str, target: Target, cc: Sequence[str]) -> None:
     """For source that is not kept. `stem` names its file, which the object may record."""
-    source = path.with_name(stem + back_end(target).SUFFIX)
+    source = path.with_name(stem + SUFFIXES[target.kind])
     try:
         source.write_bytes(text.encode())
         back_end(target).write_object(path, source, target, cc)

@@ -45,19 +45,3 @@ class Entry(NamedTuple):
     plan: Plan
     descriptors: Mapping[str, Struct]
     header: str
-
-
-def params_symbol(model: str) -> str:
-    return f"{model}_netbake_params"
-
-
-def body_symbol(model: str) -> str:
-    return f"{model}_netbake_body"
-
-
-def core_symbol(model: str) -> str:
-    return f"{model}_netbake_core"
-
-
-def profile_symbol(model: str) -> str:
-    return f"{model}_profile"

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 
 from netbake.errors import NetbakeError
 
+# Of each back end's source files.
+SUFFIXES = {"llvm": ".ll", "c": ".c"}
+
 C_TYPES = {
     "bool": "bool",
     **{f"{kind}{bits}": f"{kind}{bits}_t" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
@@ -64,3 +67,19 @@ def check_model_name(name: str) -> None:
         raise NetbakeError(f'the name "{name}" is not a C identifier', hint=f'Try "{c_names([name])[0]}".')
     if name.lower().startswith("netbake"):
         raise NetbakeError(f'the name "{name}" is reserved, like all that start with "netbake"')
+
+
+def params_symbol(model: str) -> str:
+    return f"{model}_netbake_params"
+
+
+def body_symbol(model: str) -> str:
+    return f"{model}_netbake_body"
+
+
+def core_symbol(model: str) -> str:
+    return f"{model}_netbake_core"
+
+
+def profile_symbol(model: str) -> str:
+    return f"{model}_profile"

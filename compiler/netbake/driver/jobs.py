@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from netbake.codegen.names import SUFFIXES, params_symbol
 from netbake.driver import steps
 from netbake.driver.options import Options
 from netbake.driver.plugins import plugged_in
 from netbake.errors import NetbakeError
+from netbake.files import read_json
 from netbake.frontend import Locate
 from netbake.runtime_files import runtime_folder
-from netbake.target import Target
+from netbake.target.toolchain import variable
 
 
 @dataclass(frozen=True)
 class Job:
-    """A call of a function of `netbake.driver.steps`. The three tables hold its arguments by name.
+    """A call of a function of `steps`. The three tables hold its arguments by name.
 
     What a job writes follows from its step, its settings and the content of what it reads, and from nothing else.
-    Paths are relative to the folder of the library. The driver fills in the settings "target" and "cc".
+    Paths are relative to the folder of the library. The driver resolves the setting "target", and fills in "cc" if
+    `target` turns out to be of the kind `c`.
     """
 
     step: str
@@ -35,7 +37,14 @@ class Job:
     settings: Mapping[str, Any] = field(default_factory=dict)
     roles: Mapping[str, str] = field(default_factory=dict)  # of the settings that name the user's files
     model: str = ""
+    target: Sequence[str] | None = ("c",)
     layer: str = ""  # to blame for errors
+
+    def inputs(self) -> list[str]:
+        return _flattened(self.reads.values())
+
+    def named_files(self) -> list[str]:
+        return _flattened(self.settings[key] for key in self.roles)
 
 
 class Files(NamedTuple):
@@ -87,27 +96,28 @@ def model_jobs(options: Options) -> list[Job]:
 
 def kernel_jobs(options: Options, folder: Path) -> list[Job]:
     """From the plan, which must be in `folder`, to the kernels' objects. The last job archives them."""
-    from netbake.codegen.backend import back_end
-    from netbake.codegen.entry import params_symbol
-
     name, files = options.name, files_of(options.name)
-    plan = json.loads((folder / files.plan).read_bytes())
-    suffix = back_end(Target(plan["variants"][0][0])).SUFFIX
+    plan = read_json(folder / files.plan)
     layers = {s: work[0] for _, symbols in plan["variants"] for s, work in zip(symbols, plan["work"], strict=True)}
     entries = ("model", "run", "reset", *["profile"] * options.profile)
     jobs, members = [], {files.entry_object: [f"{name}_{entry}" for entry in entries]}
     for symbol, description in plan["kernels"].items():
-        stem = f"{files.objects}/{symbol}"
-        source, kernel = {"source": stem + suffix}, {"kernel": f"{stem}.o"}
-        lowered = {**source, **({"dump": f"{stem}.txt"} if options.dump else {})}
-        # A kernel depends on its own description, and not on the rest of the plan.
-        own = {"symbol": symbol, "description": _digest(description)}
-        lower = _job(options, "lower", f"netbake lower {symbol}", {}, lowered, **own)
-        codegen = _job(options, "codegen", f"netbake codegen {symbol}", source, kernel, cc=None)
-        jobs += [dataclasses.replace(job, layer=next(iter(layers[symbol]), "")) for job in (lower, codegen)]
-        members[kernel["kernel"]] = [symbol]
+        jobs += compile_jobs(options, symbol, description, plan["variants"][0][0], next(iter(layers[symbol]), ""))
+        members[jobs[-1].writes["kernel"]] = [symbol]
     members[files.params_object] = [params_symbol(name)]  # last, since the index cannot point past 4 GiB
     return [*jobs, archive_job(options, members)]
+
+
+def compile_jobs(options: Options, symbol: str, description: str, target: str, layer: str = "") -> list[Job]:
+    """One kernel depends on its own description, and not on the rest of the plan, in which `lower` looks that up."""
+    stem = f"{files_of(options.name).objects}/{symbol}"
+    source = {"source": stem + SUFFIXES[target.split()[0]]}
+    lowered = {**source, **({"dump": f"{stem}.txt"} if options.dump else {})}
+    lower = _job(
+        options, "lower", f"netbake lower {symbol}", {}, lowered, symbol=symbol, description=_digest(description)
+    )
+    codegen = _job(options, "codegen", f"netbake codegen {symbol}", source, {"kernel": f"{stem}.o"}, cc=None)
+    return [dataclasses.replace(job, layer=layer) for job in (lower, codegen)]
 
 
 def archive_job(options: Options, members: Mapping[str, Sequence[str]]) -> Job:
@@ -141,8 +151,12 @@ def fetch_job(url: str, sha256: str) -> Job:
     return Job("fetch", message, {}, {"file": sha256}, {"url": url, "sha256": sha256})
 
 
-def runtime_job() -> Job:
-    """Copies the runtime's sources, so that the path of this installation enters no command."""
+def runtime_job(library: str = "libnetbake.a") -> Job:
+    return Job("build_runtime", "", {}, {"library": library}, {"cc": None, "ar": variable("AR")})
+
+
+def runtime_sources_job() -> Job:
+    """For the build rules to compile. With a copy, the path of this installation enters no command."""
     folder = runtime_folder()
     names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.[ch]"))
     return Job("copy_runtime", "", {}, {name: name for name in names})
@@ -161,7 +175,7 @@ def run_job(job: Job, folder: Path, locate: Locate) -> None:
     except NetbakeError as error:
         error.layer = error.layer or job.layer
         if error.layer and not error.place and (folder / files.places).exists():
-            error.place = json.loads((folder / files.places).read_bytes()).get(error.layer, "")
+            error.place = read_json(folder / files.places).get(error.layer, "")
         raise
 
 
@@ -174,7 +188,12 @@ def _job(
     /,
     **settings: Any,
 ) -> Job:
-    return Job(step, message, reads, writes, {**options.settings(step), **settings}, options.roles(step), options.name)
+    settings = {**options.settings(step), **settings}
+    return Job(step, message, reads, writes, settings, options.roles(step), options.name, options.target)
+
+
+def _flattened(values: Iterable[str | Sequence[str]]) -> list[str]:
+    return [path for value in values for path in ([value] if isinstance(value, str) else value)]
 
 
 def _digest(description: str) -> str:
@@ -187,5 +206,5 @@ _descriptions: dict[str, str] = {}  # by digest, from the plan that was read las
 def _description(digest: str, plan: Path) -> str:
     global _descriptions
     if digest not in (known := _descriptions):
-        known = _descriptions = {_digest(text): text for text in json.loads(plan.read_bytes())["kernels"].values()}
+        known = _descriptions = {_digest(text): text for text in read_json(plan)["kernels"].values()}
     return known[digest]

@@ -6,30 +6,26 @@ The build rules, the command line and `netbake.compile` all call these. A step l
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import json
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+from netbake import frontend
 from netbake.errors import blame
-from netbake.files import dumping, replacing, write_json, write_text
-from netbake.runtime_files import runtime_folder
-
-if TYPE_CHECKING:
-    from netbake.frontend import Locate
+from netbake.files import read_json, replacing, write_json, write_text
+from netbake.frontend import Locate
+from netbake.runtime_files import runtime_folder, runtime_sources
+from netbake.target.toolchain import Toolchain
 
 
 def fetch(url: str, sha256: str, file: Path) -> None:
-    from netbake import frontend
-
-    with replacing(file) as path:
-        frontend.fetch(frontend.Download(url, sha256), path)
+    frontend.fetch(frontend.Download(url, sha256), file)
 
 
 def import_model(src: str, dims: Mapping[str, int], locate: Locate, graph: Path, weights: Path, places: Path) -> None:
     """Parts a model into structure, weight values and source locations, so that each can change by itself."""
-    from netbake import frontend
     from netbake.driver.weights import write_weights
 
     model = frontend.import_model(src, dims=dims, locate=locate)
@@ -42,8 +38,8 @@ def optimize(graph: Path, kernels: Path, optimize: str, trace: Sequence[str], du
     from netbake.graph.ir import Graph
     from netbake.passes.optimize import optimize as run_passes
 
-    with dumping(dump) as watch:
-        model = run_passes(Graph.from_json(_read(graph)), for_size=optimize == "size", trace=trace, watch=watch)
+    with _dumping(dump) as watch:
+        model = run_passes(Graph.from_json(read_json(graph)), for_size=optimize == "size", trace=trace, watch=watch)
     write_json(kernels, model.to_json())
 
 
@@ -69,7 +65,7 @@ def schedule(
     from netbake.plan.planning import make_plan
     from netbake.target import Target
 
-    model, storage = Kernels.from_json(_read(kernels)), Storage(params, section)
+    model, storage = Kernels.from_json(read_json(kernels)), Storage(params, section)
     records = usable_records(locate(tuning), tuning) if tuning and locate else {}
     made = make_plan(model, name, [*map(Target, target)], Goal(threads, optimize == "size"), storage, records)
     check_budgets(model, made, max_arena_bytes, max_param_bytes)
@@ -83,7 +79,7 @@ def lower(symbol: str, description: str, source: Path, dump: Path | None = None)
     from netbake.plan.scheduling import replay
 
     schedule, target = replay(symbol, description)
-    with target, dumping(dump) as watch, PassContext.current().dumping_to(watch):
+    with target, _dumping(dump) as watch, PassContext.current().dumping_to(watch):
         back, module = back_end(target), fit_to_machine(lower(schedule), target)
         write_text(source, f"{back.COMMENT} {target}\n{back.emit_module(module, target)}")
 
@@ -106,7 +102,7 @@ def params(plan: Path, weights: Path, params: Path, cc: Sequence[str] = (), file
     from netbake.passes.recipe import run_recipe
     from netbake.plan.plan import Plan
 
-    model, loaders = Plan.from_json(_read(plan)), read_weights(weights)
+    model, loaders = Plan.from_json(read_json(plan)), read_weights(weights)
     values = (p.view.store(run_recipe(p.recipe, lambda name: loaders[name]())) for p in model.params)
     with replacing(params) as path:
         if model.storage.is_external:
@@ -122,11 +118,10 @@ def entry(plan: Path, entry: Path, profile: bool, cc: Sequence[str] = ()) -> Non
     from netbake.package.entry import describe_entry
     from netbake.plan.plan import Plan
 
-    model = dataclasses.replace(Plan.from_json(_read(plan)), profile=profile)
+    model = dataclasses.replace(Plan.from_json(read_json(plan)), profile=profile)
+    text = back_end(model.base_target).emit_entry(describe_entry(model))
     with replacing(entry) as path:
-        compile_text(
-            path, entry.stem, back_end(model.base_target).emit_entry(describe_entry(model)), model.base_target, cc
-        )
+        compile_text(path, entry.stem, text, model.base_target, cc)
 
 
 def header(plan: Path, header: Path, report: Path, profile: bool) -> None:
@@ -134,7 +129,7 @@ def header(plan: Path, header: Path, report: Path, profile: bool) -> None:
     from netbake.package.report import describe
     from netbake.plan.plan import Plan
 
-    model = dataclasses.replace(Plan.from_json(_read(plan)), profile=profile)
+    model = dataclasses.replace(Plan.from_json(read_json(plan)), profile=profile)
     write_text(header, write_header(model))
     write_json(report, describe(model), indent=2)
 
@@ -149,6 +144,23 @@ def copy_runtime(**copies: Path) -> None:
     for name, copy in copies.items():
         with replacing(copy) as path:
             path.write_bytes((runtime_folder() / name).read_bytes())
+
+
+def build_runtime(library: Path, cc: Sequence[str], ar: Sequence[str]) -> None:
+    """An archive, or a shared library for Python to load. The user's warnings are for their own code."""
+    toolchain, is_shared = Toolchain(cc), library.suffix == ".so"
+    with tempfile.TemporaryDirectory(prefix="netbake-") as folder, replacing(library) as path:
+        objects = [Path(folder, source.stem + ".o") for source in runtime_sources()]
+        for source, output in zip(runtime_sources(), objects, strict=True):
+            toolchain.compile(source, output, "-w", *["-DNETBAKE_EXPORT"] * is_shared)
+        toolchain.link(path, "-shared", "-pthread", *objects) if is_shared else toolchain.archive(path, objects, ar)
+
+
+def compile_harness(source: Path, output: Path, cc: Sequence[str], macros: Mapping[str, object]) -> None:
+    """One of our own programs, which may use the runtime's internals."""
+    with replacing(output) as path:
+        flags = (f"-D{name}={value}" for name, value in macros.items())
+        Toolchain(cc).compile(source, path, "-w", f"-I{runtime_folder()}", *flags)
 
 
 def write_test(
@@ -170,7 +182,7 @@ def write_test(
     from netbake.verify.cases import evaluated_cases, read_cases
     from netbake.verify.programs import Subject, emit_test
 
-    model = Graph.from_json(_read(graph))
+    model = Graph.from_json(read_json(graph))
     if weights is not None:
         cases = evaluated_cases(model, read_weights(weights))
     else:
@@ -185,9 +197,16 @@ def write_benchmark(graph: Path, program: Path, name: str, threads: int, params:
     from netbake.verify.cases import seeded_inputs
     from netbake.verify.programs import Subject, emit_benchmark
 
-    model = Graph.from_json(_read(graph))
+    model = Graph.from_json(read_json(graph))
     write_text(program, emit_benchmark(Subject(name, threads, params), model, seeded_inputs(model, count=1)))
 
 
-def _read(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+@contextlib.contextmanager
+def _dumping(path: Path | None) -> Iterator[Callable[[str, object], None] | None]:
+    """Gives a function that adds the IR after a pass to `path`. The file is kept if a later pass fails, to show why."""
+    parts: list[str] = []
+    try:
+        yield None if path is None else lambda name, ir: parts.append(f"# after {name}\n{ir}\n\n")
+    finally:
+        if path is not None:
+            write_text(path, "".join(parts))

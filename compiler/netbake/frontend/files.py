@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 import posixpath
 import urllib.parse
 from collections.abc import Callable, Iterator
@@ -12,6 +10,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal, TypeAlias
 
 from netbake.errors import NetbakeError, blame
+from netbake.files import replacing
+from netbake.store import Blob
 
 TIMEOUT_SECONDS = 60  # of silence, not of the whole download
 LFS_POINTER = b"version https://git-lfs"
@@ -77,26 +77,16 @@ def find(file: Reference, locate: Locate) -> Path:
 
 def fetch(download: Download, destination: Path) -> None:
     """Downloads a file. `destination` appears only when it is whole and verified."""
-    partial = destination.with_name(f"{destination.name}.{os.urandom(4).hex()}.partial")
-    digest = hashlib.sha256()
     with blame(place=show(download)):
         try:
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as stream:
-                for chunk in _receive(download.url):
-                    digest.update(chunk)
-                    stream.write(chunk)
-            if digest.hexdigest() != download.sha256.lower():
-                raise NetbakeError(
-                    f"the download's sha256 is {digest.hexdigest()}, expected {download.sha256}",
-                    hint="Check the url. If the file has changed and you trust it, put its new sha256 in the spec.",
-                )
-            partial.replace(destination)
+            with replacing(destination) as partial:
+                with partial.open("wb") as stream:
+                    stream.writelines(_receive(download.url))
+                if (digest := Blob.of(partial).sha256) != download.sha256.lower():
+                    hint = "Check the url. If the file has changed and you trust it, put its new sha256 in the spec."
+                    raise NetbakeError(f"the download's sha256 is {digest}, expected {download.sha256}", hint=hint)
         except OSError as error:
             raise NetbakeError(f'cannot write "{destination}": {error.strerror}') from None
-        finally:
-            if partial.exists():
-                partial.unlink()
 
 
 def _receive(url: str) -> Iterator[bytes]:

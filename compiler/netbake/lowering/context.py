@@ -10,9 +10,7 @@ from pathlib import Path
 from netbake.errors import NetbakeError
 from netbake.lowering.ir import LoopFunction
 from netbake.lowering.passes import PHASES, Pass, checked_passes, checked_phase
-from netbake.scopes import Scopes
-
-_scopes: Scopes[PassContext] = Scopes()
+from netbake.scopes import pass_contexts
 
 
 class PassContext:
@@ -48,14 +46,14 @@ class PassContext:
 
     @staticmethod
     def current() -> PassContext:
-        return _scopes.innermost or PassContext()
+        return pass_contexts.innermost or PassContext()
 
     def __enter__(self) -> PassContext:
-        _scopes.stack.append(self)
+        pass_contexts.stack.append(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _scopes.stack.pop()
+        pass_contexts.stack.pop()
 
     def dumping_to(self, dump: Callable[[str, LoopFunction], object] | None) -> PassContext:
         """The same options and timings, with `dump` unless that is None."""

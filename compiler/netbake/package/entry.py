@@ -3,17 +3,8 @@
 from __future__ import annotations
 
 from netbake.codegen.abi import DTYPE_CODES
-from netbake.codegen.entry import (
-    Code,
-    Entry,
-    Struct,
-    Symbol,
-    Zeros,
-    body_symbol,
-    core_symbol,
-    params_symbol,
-    profile_symbol,
-)
+from netbake.codegen.entry import Code, Entry, Struct, Symbol, Zeros
+from netbake.codegen.names import body_symbol, core_symbol, params_symbol, profile_symbol
 from netbake.package.header import write_header
 from netbake.plan.params import Param
 from netbake.plan.plan import Plan

@@ -6,8 +6,7 @@ import json
 from collections.abc import Sequence
 
 from netbake.codegen import abi
-from netbake.codegen.entry import profile_symbol
-from netbake.codegen.names import C_TYPES, c_names
+from netbake.codegen.names import C_TYPES, c_names, profile_symbol
 from netbake.plan.plan import Plan
 from netbake.te import Tensor
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from netbake.codegen.backend import back_end
 from netbake.codegen.data import Blob, Segment, write_segments
-from netbake.codegen.entry import params_symbol
+from netbake.codegen.names import params_symbol
 from netbake.passes.recipe import recipe_to_json
 from netbake.plan.params import FILE_HEADER_BYTES
 from netbake.plan.plan import Plan

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import shlex
-import subprocess
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -15,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from netbake.driver.jobs import runtime_job
+from netbake.driver.pipeline import Driver
 from netbake.errors import NetbakeError
 from netbake.run import bridge
-from netbake.runtime_files import runtime_folder, runtime_sources
 from netbake.target import Target
 from netbake.target.cores import ALIGNMENT
+from netbake.target.toolchain import Toolchain, variable
 from netbake.te.dtypes import Array
 
 
@@ -46,16 +46,15 @@ class Pool:
 
 
 @functools.cache
-def _workshop() -> tempfile.TemporaryDirectory[str]:
+def _folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="netbake-")
 
 
 @functools.cache
 def runtime() -> Any:
     """One copy serves every model in the process."""
-    path = Path(_workshop().name, "libnetbake.so")
-    _link(path, ["-O2", "-DNETBAKE_EXPORT", "-I", runtime_folder() / "include", *runtime_sources(), "-pthread"])
-    library = ctypes.CDLL(str(path))
+    Driver(_toolchain()).run([runtime_job("libnetbake.so")], Path(_folder().name))
+    library = ctypes.CDLL(str(Path(_folder().name, "libnetbake.so")))
     library.netbake_status_text.restype = ctypes.c_char_p
     library.netbake_pool_create.argtypes, library.netbake_pool_create.restype = [ctypes.c_size_t], ctypes.c_void_p
     library.netbake_pool_destroy.argtypes, library.netbake_pool_destroy.restype = [ctypes.c_void_p], None
@@ -70,7 +69,7 @@ def load(objects: Sequence[Path], symbols: Sequence[str], owner: object) -> list
         declarations = "".join(f"extern const char {symbol}[];\n" for symbol in symbols)
         table.write_text(f"{declarations}const void *const netbake_table[] = {{{', '.join(symbols)}}};\n")
         listing.write_text("\n".join(shlex.quote(str(file)) for file in objects))
-        _link(path, ["-w", "-O2", "-I", runtime_folder() / "include", table, f"@{listing}", runtime()._name, "-lm"])
+        _toolchain().link(path, "-shared", "-fPIC", "-w", "-O2", table, f"@{listing}", runtime()._name)
         try:
             library = ctypes.CDLL(str(path))
         except OSError as error:
@@ -94,16 +93,9 @@ def aligned_bytes(size: int) -> Array:
     return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
 
-def _link(output: Path, arguments: Sequence[str | Path]) -> None:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    try:
-        command = [*compiler, "-shared", "-fPIC", "-o", str(output), *map(str, arguments)]
-        subprocess.run(command, check=True, capture_output=True, text=True)
-    except FileNotFoundError:
-        hint = "Running a model from Python needs a C compiler: install one, or name it in CC."
-        raise NetbakeError(f'the C compiler "{compiler[0]}" was not found', hint=hint) from None
-    except subprocess.CalledProcessError as error:
-        raise NetbakeError(f'"{compiler[0]}" failed to link the model', hint=error.stderr) from None
+def _toolchain() -> Toolchain:
+    """Without $CFLAGS, which are for the user's programs, and may name another machine."""
+    return Toolchain(variable("CC") or ["cc"])
 
 
 def _unload(handle: int) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import json
 import os
 import tempfile
 import threading
@@ -19,7 +18,7 @@ from netbake.driver.jobs import files_of
 from netbake.driver.pipeline import Options, Products, compile_graph, compile_source
 from netbake.driver.weights import write_weights
 from netbake.errors import NetbakeError, suggest
-from netbake.files import write_json
+from netbake.files import read_json, write_json
 from netbake.graph.builder import ImportedModel
 from netbake.run import library
 from netbake.run.profile import Profile
@@ -32,7 +31,7 @@ class Model:
     """A compiled model with its arena and its state. `report` is what the rules write to NAME.netbake.json."""
 
     def __init__(self, products: Products) -> None:
-        self.report: dict[str, Any] = json.loads(products.report.read_bytes())
+        self.report: dict[str, Any] = read_json(products.report)
         library.check_runs_here(Target(self.report["targets"][-1]))
         symbols = [f"{self.report['name']}_{kind}" for kind in ["model", *["profile"] * self.report["profile"]]]
         self._descriptor, *self._profile = library.load(products.objects, symbols, owner=self)

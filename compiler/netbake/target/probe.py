@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
-import shlex
-import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from netbake.errors import NetbakeError
 from netbake.target.target import Target
+from netbake.target.toolchain import Toolchain
 
 # Code for the first that the processor has is picked at run time.
 PLAIN_X86_64 = ("x86-64-v4", "x86-64-v3", "x86-64")
@@ -27,56 +24,14 @@ _X86_FEATURES = {
 _ARM64_FEATURES = {"neon": "__ARM_NEON", "dotprod": "__ARM_FEATURE_DOTPROD", "i8mm": "__ARM_FEATURE_MATMUL_INT8"}
 _RISCV_FEATURES = {"m": "__riscv_mul", "a": "__riscv_atomic", "c": "__riscv_compressed", "e": "__riscv_32e"}
 _WASM_FEATURES = {"simd128": "__wasm_simd128__"}
-_FLAGS_WITH_A_WORD = ("-target", "-arch", "-mllvm", "-B")
 
 
-@dataclass(frozen=True)
-class Compiler:
-    """A C compiler with its flags. `macros` differ whenever its version or its machine does."""
-
-    command: tuple[str, ...]
-    machine: str
-    macros: Mapping[str, str]
-
-    @property
-    def is_hosted(self) -> bool:
-        """Whether its programs run on a system whose shared libraries need position-independent code."""
-        return "__unix__" in self.macros or "__APPLE__" in self.macros
-
-    def option(self, name: str) -> str:
-        """The last value that a flag such as "-march" was given."""
-        return next((word.partition("=")[2] for word in reversed(self.command) if word.startswith(f"{name}=")), "")
-
-
-def split_command(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError as error:
-        raise NetbakeError(f"cannot split {text!r} into words: {error}") from None
-
-
-def environment_cc() -> list[str]:
-    """The C compiler and its flags, for callers that have no build system."""
-    return split_command(f"{os.environ.get('CC', '').strip() or 'cc'} {os.environ.get('CFLAGS', '')}")
-
-
-def default_level(cc: Sequence[str]) -> list[str]:
-    """Our C is optimised unless the user's flags say otherwise."""
-    return [] if any(word.startswith("-O") for word in cc) else ["-O2"]
-
-
-def probe(cc: Sequence[str]) -> Compiler:
-    """`cc` is a command with its flags. Empty means $CC and $CFLAGS."""
-    command = _for_machine(cc or environment_cc())
-    return Compiler(command, _ask(command, "-dumpmachine").strip(), _macros(command))
-
-
-def resolve_targets(target: Sequence[str] | None, cc: Sequence[str]) -> list[str]:
+def resolve_targets(target: Sequence[str] | None, compiler: Toolchain) -> list[str]:
     """The `target` attribute with nothing left to this machine or to the compiler, so that it can be signed."""
-    return [str(Target(text)) for text in target or default_targets(probe(cc))]
+    return [str(Target(text)) for text in target or default_targets(compiler)]
 
 
-def default_targets(compiler: Compiler) -> list[str]:
+def default_targets(compiler: Toolchain) -> list[str]:
     macros = compiler.macros
     machine = compiler.machine.replace("-mingw32", "-windows-gnu").replace("-none-unknown-", "-none-")
     architecture, _, system = machine.partition("-")
@@ -97,12 +52,12 @@ def default_targets(compiler: Compiler) -> list[str]:
     return ["c"]  # LLVM has no back end, or we could not be sure of the calling convention
 
 
-def _x86(compiler: Compiler, system: str) -> list[str]:
+def _x86(compiler: Toolchain, system: str) -> list[str]:
     is_wide, cpu = "__x86_64__" in compiler.macros, compiler.option("-march")
     triple = f"{'x86_64' if is_wide else 'i686'}-{system}"
     # What the CPU implies need not be said, and what other flags add or take away must be.
     others = re.compile(r"-m(?!arch=|32$|64$)")
-    implied = _macros([word for word in compiler.command if not others.match(word)])
+    implied = Toolchain([word for word in compiler.cc if not others.match(word)]).macros
     changed = {name: macro for name, macro in _X86_FEATURES.items() if (macro in implied) != (macro in compiler.macros)}
     if is_wide and not cpu and not changed:
         return [f"{level} -mtriple={triple}" for level in PLAIN_X86_64]
@@ -111,7 +66,7 @@ def _x86(compiler: Compiler, system: str) -> list[str]:
     return [_llvm(triple, "x86-64" if is_wide else "i686", _present(_X86_FEATURES, compiler.macros))]
 
 
-def _arm(compiler: Compiler, system: str) -> str:
+def _arm(compiler: Toolchain, system: str) -> str:
     macros = compiler.macros
     version, profile = int(macros["__ARM_ARCH"]), macros.get("__ARM_ARCH_PROFILE", "")
     is_microcontroller, is_real_time = profile in ("77", "'M'"), profile in ("82", "'R'")  # GCC gives character codes
@@ -156,30 +111,3 @@ def _is_known(triple: str, cpu: str) -> bool:
 
 def _present(features: Mapping[str, str], macros: Mapping[str, str]) -> list[str]:
     return [f"+{name}" for name, macro in features.items() if macro in macros]
-
-
-def _for_machine(cc: Sequence[str]) -> tuple[str, ...]:
-    """The program, and the flags that can choose a machine. Others might write files, or read ones not yet built."""
-    first_flag = next((n for n, word in enumerate(cc) if word.startswith("-")), len(cc))
-    flags = [
-        word
-        for before, word in zip(cc[max(first_flag - 1, 0) :], cc[first_flag:], strict=False)
-        if word.startswith(("-m", "-EB", "-EL", "--target", "@", *_FLAGS_WITH_A_WORD)) or before in _FLAGS_WITH_A_WORD
-    ]
-    return (*cc[:first_flag], *flags)
-
-
-def _macros(command: Sequence[str]) -> dict[str, str]:
-    return dict(re.findall(r"^#define (\w+) ?(.*)$", _ask(command, "-dM", "-E", "-x", "c", os.devnull), re.MULTILINE))
-
-
-def _ask(command: Sequence[str], *question: str) -> str:
-    hint = "The default target is what that compiler builds for. Check CC and its flags, or give `target`."
-    try:
-        return subprocess.run(
-            [*command, *question], check=True, capture_output=True, text=True, errors="replace"
-        ).stdout
-    except OSError as error:
-        raise NetbakeError(f'cannot run the C compiler "{command[0]}": {error.strerror}', hint=hint) from None
-    except subprocess.CalledProcessError as error:
-        raise NetbakeError(f"the C compiler failed: {shlex.join(command)}", hint=f"{error.stderr}{hint}") from None

@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 import re
-import subprocess
 import sys
+import tempfile
 
 from netbake.errors import NetbakeError, suggest
 from netbake.target.machine import Machine
+from netbake.worker import Worker
 
-_PROGRAM = """
-import contextlib, json, os, sys
-path, triple, cpu, features, abi = json.load(sys.stdin)
-sys.path[:] = path
-import llvmlite.binding as llvm
-with contextlib.suppress(ImportError):
-    import resource
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
-print("started", file=sys.stderr, flush=True)
-machine = llvm.Target.from_triple(triple).create_target_machine(
-    cpu=cpu, features=",".join(features), abiname=abi, codemodel="small"
-)
-machine.emit_object(llvm.parse_assembly("define float @f(float %x) { %y = fadd float %x, %x ret float %y }"))
-os._exit(0)
-"""
+
+def emit(triple: str, cpu: str, features: list[str], abi: str) -> None:
+    """What the worker runs."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    print("started", file=sys.stderr, flush=True)
+    target = llvm.Target.from_triple(triple)
+    machine = target.create_target_machine(cpu=cpu, features=",".join(features), abiname=abi, codemodel="small")
+    machine.emit_object(llvm.parse_assembly("define float @f(float %x) { %y = fadd float %x, %x ret float %y }"))
 
 
 def check_machine(machine: Machine) -> None:
@@ -48,11 +43,15 @@ def check_machine(machine: Machine) -> None:
 
 
 def _llvm_stderr(machine: Machine) -> str:
-    request = json.dumps([[*map(str, sys.path)], *machine])
-    result = subprocess.run(
-        [sys.executable, "-I", "-c", _PROGRAM], input=request, capture_output=True, text=True, errors="replace"
-    )
-    before, started, said = result.stderr.partition("started\n")
+    failure = ""
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        with contextlib.closing(Worker(__name__, stderr=log)) as worker:
+            try:
+                worker.call("emit", machine._asdict())
+            except NetbakeError as error:
+                failure = str(error)
+        log.seek(0)
+        before, started, said = log.read().partition("started\n")
     if not started:
-        raise NetbakeError(f'"{sys.executable}" could not load LLVM to check the target', hint=before.strip())
-    return said.removeprefix("LLVM ERROR: ").strip() or ("It crashes." if result.returncode else "")
+        raise NetbakeError(f'"{sys.executable}" could not load LLVM to check the target', hint=before + failure)
+    return said.removeprefix("LLVM ERROR: ").strip() or failure

@@ -1,44 +1,29 @@
-"""A bench made of the workers of a Dask cluster."""
+"""An executor made of the workers of a Dask cluster."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import threading
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import netbake
 from netbake.errors import NetbakeError
 from netbake.target import Target
-from netbake.tuning.bench import matches
-from netbake.tuning.sandbox import Sandbox
-from netbake.tuning.workshop import Setup
-
-T = TypeVar("T")
+from netbake.tuning.builder import Setup
+from netbake.tuning.executor import LocalExecutor, Trial, matches
+from netbake.worker import Json
 
 POLL_SECONDS = 0.25
 CONNECT_SECONDS = 10
 ATTEMPTS = 3  # on other workers, when one is lost
 
-_sandboxes: dict[tuple[str, str], Sandbox] = {}  # on a worker, by the tuner's token and the worker's address
-
-
-class _Request:
-    """Dask looks inside tuples and dataclasses for tasks of its own, but leaves other objects alone."""
-
-    def __init__(self, setup: Setup, trial: Callable[..., Any], arguments: Sequence[Any], timeout: float) -> None:
-        self.setup, self.trial, self.arguments, self.timeout = setup, trial, arguments, timeout
-
-
-class _Outcome(NamedTuple):
-    answer: Any
-    failure: str = ""
-    hint: str = ""
+_executors: dict[tuple[str, str], LocalExecutor] = {}  # on a worker, by the tuner's token and the worker's address
 
 
 class Cluster:
@@ -78,7 +63,7 @@ class Cluster:
         self.client.close()
 
 
-class ClusterBench:
+class ClusterExecutor:
     """Each suitable worker runs one trial at a time. With a runner, a worker's own CPU does not matter."""
 
     def __init__(self, cluster: Cluster, setup: Setup) -> None:
@@ -93,25 +78,24 @@ class ClusterBench:
         with self._lock:
             return max(len(self._suitable()), 1)
 
-    def call(self, trial: Callable[..., T], *arguments: Any, timeout: float) -> T:
+    def call(self, trial: Trial) -> Json:
         for _ in range(ATTEMPTS):
-            worker = self._take(timeout)
+            worker = self._take(trial.timeout)
             try:
-                outcome = self._outcome(worker, _Request(self._setup, trial, arguments, timeout))
+                outcome = self._outcome(worker, trial)
             finally:
                 self._busy.discard(worker)
+            if isinstance(outcome, NetbakeError):
+                raise outcome
             if outcome is not None:
-                if outcome.failure:
-                    raise NetbakeError(outcome.failure, hint=outcome.hint)
-                answer: T = outcome.answer
-                return answer
+                return outcome
         raise NetbakeError(f"{ATTEMPTS} workers in turn were lost")
 
     def close(self) -> None:
         self._is_closed = True
         with contextlib.suppress(NetbakeError, OSError, KeyError):
             if workers := [worker for worker in self._cluster.workers() if worker in self._used]:
-                self._cluster.client.run(_close_sandboxes, self._token, workers=workers, on_error="ignore")
+                self._cluster.client.run(_close_executors, self._token, workers=workers, on_error="ignore")
 
     def _suitable(self) -> list[str]:
         hosts = {worker: host for worker, host in self._cluster.hosts().items() if isinstance(host, Target)}
@@ -128,38 +112,39 @@ class ClusterBench:
             time.sleep(POLL_SECONDS)
         raise NetbakeError("the cluster has no free worker whose CPU matches the target")
 
-    def _outcome(self, worker: str, request: _Request) -> _Outcome | None:
+    def _outcome(self, worker: str, trial: Trial) -> Json:
         """None if the worker is lost. Dask itself would wait for ever for it to come back."""
         from distributed import KilledWorker
 
         key, is_done = f"netbake-{uuid.uuid4().hex}", threading.Event()
-        future = self._cluster.client.submit(_run, self._token, worker, request, key=key, workers=worker)
+        # Dask looks inside tuples for tasks of its own, but leaves a partial alone.
+        task = functools.partial(_run, self._token, worker, self._setup, trial)
+        future = self._cluster.client.submit(task, key=key, workers=worker)
         future.add_done_callback(lambda _: is_done.set())
         while not is_done.wait(POLL_SECONDS):
             if self._is_closed or worker not in self._cluster.workers():
                 future.cancel()
                 return None
         try:
-            outcome: _Outcome = future.result(CONNECT_SECONDS)
+            return future.result(CONNECT_SECONDS)
         except (CancelledError, KilledWorker, TimeoutError):
             return None
-        return outcome
 
 
 def describe_host() -> tuple[str, str]:
     return netbake.__version__, str(Target("native"))
 
 
-def _run(token: str, worker: str, request: _Request) -> _Outcome:
+def _run(token: str, worker: str, setup: Setup, trial: Trial) -> Json:
     """A failure is returned, or the worker would log each one with all of its arguments."""
-    if (token, worker) not in _sandboxes:
-        _sandboxes[token, worker] = Sandbox(request.setup)
+    if (token, worker) not in _executors:
+        _executors[token, worker] = LocalExecutor(setup)
     try:
-        return _Outcome(_sandboxes[token, worker].call(request.trial, request.arguments, request.timeout))
+        return _executors[token, worker].call(trial)
     except NetbakeError as error:
-        return _Outcome(None, error.cause, error.hint)
+        return NetbakeError(error.cause, hint=error.hint)
 
 
-def _close_sandboxes(token: str) -> None:
-    for key in [key for key in _sandboxes if key[0] == token]:
-        _sandboxes.pop(key).close()
+def _close_executors(token: str) -> None:
+    for key in [key for key in _executors if key[0] == token]:
+        _executors.pop(key).close()

@@ -15,10 +15,9 @@ from typing import NamedTuple
 
 from netbake.errors import NetbakeError
 from netbake.plan.scheduling import Solution
-from netbake.tuning import trials
-from netbake.tuning.bench import Bench
+from netbake.tuning.executor import Executor, Trial
 from netbake.tuning.space import Candidate, Space
-from netbake.tuning.trials import Entrant, Question
+from netbake.tuning.trials import CorrectnessCheck, KernelSpec
 
 # A challenger must be this much faster, in the median of this many runs of a program.
 MIN_GAIN, RUNS_TO_WIN = 1.01, 3
@@ -43,7 +42,7 @@ class Task:
         self.space, self._chance, self._is_frugal = Space(start.problem, chance), chance, is_frugal
         self.champion: Candidate | None = None  # until the search first comes to this kernel
         self.costs: dict[Candidate, float] = {}
-        self._openings: list[Candidate] = []
+        self._first_candidates: list[Candidate] = []
         self._seen: set[object] = set()
 
     @property
@@ -54,8 +53,8 @@ class Task:
         """A candidate that has not been tried. It raises whatever a rule does under unusual decisions."""
         if self.champion is None:
             self._open()
-        while self._openings:
-            if self._is_wanted(candidate := self._openings.pop(0)):
+        while self._first_candidates:
+            if self._is_wanted(candidate := self._first_candidates.pop(0)):
                 return candidate
         parents = [candidate for candidate in sorted(self.costs, key=self.costs.__getitem__) if candidate.names]
         for misses in range(MAX_DUPLICATES if parents else 0):
@@ -75,7 +74,7 @@ class Task:
         self.champion = dataclasses.replace(again, solution=start)
         self.costs[self.champion] = 1
         self._seen.add(self.champion.identity)
-        self._openings = [space.candidate(algorithm, {}) for algorithm in space.algorithms]
+        self._first_candidates = [space.candidate(algorithm, {}) for algorithm in space.algorithms]
 
     def _parent(self, ranked: Sequence[Candidate]) -> Candidate:
         luck = self._chance.random()
@@ -91,7 +90,7 @@ class Task:
             return False
         if not self._is_frugal:
             return True
-        new, old = Entrant.of(candidate.solution), Entrant.of(self.start)
+        new, old = KernelSpec.of(candidate.solution), KernelSpec.of(self.start)
         return all(new.bytes_of(weights=kind) <= old.bytes_of(weights=kind) for kind in (False, True))
 
     def _is_new(self, identity: object) -> bool:
@@ -100,7 +99,7 @@ class Task:
         return is_new
 
 
-class _Match(NamedTuple):
+class _Pairing(NamedTuple):
     task: Task
     champion: Candidate
     challenger: Candidate
@@ -110,8 +109,8 @@ class _Match(NamedTuple):
 class Search:
     """`failures` counts the candidates that were lost, by cause."""
 
-    def __init__(self, tasks: Sequence[Task], bench: Bench, model_bytes: int, timeout: float) -> None:
-        self.tasks, self._bench, self._model_bytes, self._timeout = tasks, bench, model_bytes, timeout
+    def __init__(self, tasks: Sequence[Task], executor: Executor, model_bytes: int, timeout: float) -> None:
+        self.tasks, self._executor, self._model_bytes, self._timeout = tasks, executor, model_bytes, timeout
         self.measured, self.failures = 0, collections.Counter[str]()
 
     @property
@@ -125,7 +124,7 @@ class Search:
 
     def steps(self, seconds: float, stop: threading.Event) -> Iterator[None]:
         """Yields a few times a second. Trials that are under way at the end are waited for."""
-        running: dict[Future[tuple[float, bool]], _Match] = {}
+        running: dict[Future[tuple[float, bool]], _Pairing] = {}
         threads, end = ThreadPoolExecutor(MAX_TRIALS_AT_ONCE), time.monotonic() + seconds
 
         def is_over() -> bool:
@@ -133,9 +132,9 @@ class Search:
 
         try:
             while running or not is_over():
-                if not is_over() and len(running) < self._bench.size:
-                    if match := self._next_match(running.values()):
-                        running[threads.submit(self._play, *self._sides(match))] = match
+                if not is_over() and len(running) < self._executor.size:
+                    if pairing := self._next_pairing(running.values()):
+                        running[threads.submit(self._measure, *self._sides(pairing))] = pairing
                 else:
                     for future in wait(running, 0.2, FIRST_COMPLETED).done:
                         self._settle(running.pop(future), future)
@@ -143,15 +142,15 @@ class Search:
         finally:
             threads.shutdown(wait=False)
 
-    def _next_match(self, running: Collection[_Match]) -> _Match | None:
+    def _next_pairing(self, running: Collection[_Pairing]) -> _Pairing | None:
         """Time goes to the kernels in proportion to the time that the model spends in them."""
-        busy, started = collections.Counter(match.task for match in running), time.monotonic()
+        busy, started = collections.Counter(pairing.task for pairing in running), time.monotonic()
         unsearched = [task for task in self.tasks if not task.is_searched]
         task = max(unsearched, key=lambda task: task.seconds_now / task.spent / (1 + busy[task]))
         try:
             if (challenger := task.propose()) is not None:
                 assert task.champion is not None
-                return _Match(task, task.champion, challenger, started)
+                return _Pairing(task, task.champion, challenger, started)
             task.is_searched = True
         except Exception as error:  # a plugin's rule may not expect every mixture of decisions
             self._fail(error)
@@ -159,23 +158,23 @@ class Search:
         task.spent += time.monotonic() - started
         return None
 
-    def _sides(self, match: _Match) -> tuple[Entrant, Entrant, Question]:
-        solution = match.challenger.solution
-        return Entrant.of(match.champion.solution), Entrant.of(solution), Question.of(solution)
+    def _sides(self, pairing: _Pairing) -> tuple[KernelSpec, KernelSpec, CorrectnessCheck]:
+        solution = pairing.challenger.solution
+        return KernelSpec.of(pairing.champion.solution), KernelSpec.of(solution), CorrectnessCheck.of(solution)
 
-    def _play(self, champion: Entrant, challenger: Entrant, question: Question) -> tuple[float, bool]:
+    def _measure(self, champion: KernelSpec, challenger: KernelSpec, check: CorrectnessCheck) -> tuple[float, bool]:
         """The challenger's time over the champion's, and whether it has won."""
-        bench, timeout = self._bench, self._timeout
-        ratios = bench.call(trials.duel, champion, challenger, self._model_bytes, RUNS_TO_WIN, timeout=timeout)
+        executor, timeout = self._executor, self._timeout
+        ratios = executor.call(Trial("time_pair", [(champion, challenger), self._model_bytes, RUNS_TO_WIN], timeout))
         ratio = statistics.median(ratios)
         has_won = len(ratios) == RUNS_TO_WIN and ratio * MIN_GAIN < 1
-        if has_won and not bench.call(trials.is_right, challenger, question, timeout=timeout):
+        if has_won and not executor.call(Trial("is_right", [challenger, check], timeout)):
             raise NetbakeError("its results differ from the evaluator's")
         return ratio, has_won
 
-    def _settle(self, match: _Match, future: Future[tuple[float, bool]]) -> None:
-        task = match.task
-        task.spent += time.monotonic() - match.started
+    def _settle(self, pairing: _Pairing, future: Future[tuple[float, bool]]) -> None:
+        task = pairing.task
+        task.spent += time.monotonic() - pairing.started
         try:
             ratio, has_won = future.result()
         except NetbakeError as error:
@@ -183,9 +182,9 @@ class Search:
             return
         self.measured += 1
         assert task.champion is not None
-        cost = task.costs[match.challenger] = task.costs[match.champion] * ratio
+        cost = task.costs[pairing.challenger] = task.costs[pairing.champion] * ratio
         if has_won and cost < task.costs[task.champion]:  # another may have won meanwhile
-            task.champion, task.is_searched = match.challenger, False
+            task.champion, task.is_searched = pairing.challenger, False
 
     def _fail(self, error: Exception) -> None:
         cause = str(error) if isinstance(error, NetbakeError) else f"{type(error).__name__}: {error}"

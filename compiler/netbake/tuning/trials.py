@@ -1,13 +1,12 @@
-"""What a bench is asked to do. Each trial takes a workshop and plain data, so that any machine can run it."""
+"""What the tuner asks of its workers. Each trial takes a builder and JSON, so that any machine can run it."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,33 +21,34 @@ from netbake.target import Target
 from netbake.target.cores import aligned
 from netbake.te import Tensor, dtypes, evaluate
 from netbake.te.dtypes import Array
-from netbake.te.serialize import function_from_json, function_to_json
+from netbake.te.serialize import function_from_json, function_to_json, view_from_json, view_to_json
 from netbake.te.view import View
-from netbake.tuning.workshop import Workshop
+from netbake.tuning.builder import Builder, Setup
+from netbake.worker import Json
 
 TOLERANCE = 1e-4  # of the largest value, as in ModelTest
 # Enough weights to overflow a large level-3 cache, and to outlast the calls of one trial.
 MAX_COLD_BYTES, MAX_COLD_COPIES = 64 << 20, 512
 
 
-class Entrant(NamedTuple):
+class KernelSpec(NamedTuple):
     """A kernel to run. `sizes` has the bytes behind each pointer, scratch first, and whether it is a weight."""
 
     description: str
-    sizes: tuple[tuple[int, bool], ...]
+    sizes: Sequence[tuple[int, bool]]
 
     @staticmethod
-    def of(solution: Solution) -> Entrant:
+    def of(solution: Solution) -> KernelSpec:
         function = solution.function
         params = zip(function.tensors, solution.views, strict=True)
         sizes = [(view.span * dtypes.size_of(tensor.dtype), tensor in function.constants) for tensor, view in params]
-        return Entrant(solution.description, ((solution.scratch_bytes, False), *sizes))
+        return KernelSpec(solution.description, ((solution.scratch_bytes, False), *sizes))
 
     def bytes_of(self, *, weights: bool) -> int:
         return sum(aligned(size) for size, is_weight in self.sizes if is_weight == weights)
 
     def offsets(self, weights_start: int) -> list[int]:
-        """Scratch goes last, so that two entrants have their inputs in the same place."""
+        """Scratch goes last, so that two kernels have their inputs in the same place."""
         ends, offsets = {False: 0, True: weights_start}, []
         for size, is_weight in [*self.sizes[1:], self.sizes[0]]:
             offsets.append(ends[is_weight])
@@ -56,41 +56,54 @@ class Entrant(NamedTuple):
         return [offsets[-1], *offsets[:-1]]
 
 
-class Question(NamedTuple):
-    """The kernel as the model states it, the same kernel by an entrant's algorithm, and the entrant's layouts."""
+class CorrectnessCheck(NamedTuple):
+    """The kernel as the model states it, the same kernel by a kernel's algorithm, and the kernel's layouts."""
 
     stated: str
     rewritten: str
-    views: tuple[View, ...]
+    views: Sequence[Json]
 
     @staticmethod
-    def of(solution: Solution) -> Question:
+    def of(solution: Solution) -> CorrectnessCheck:
         stated, rewritten = map(function_to_json, (solution.problem.function, solution.algorithm.function))
-        return Question(json.dumps(stated), json.dumps(rewritten), solution.views)
+        return CorrectnessCheck(json.dumps(stated), json.dumps(rewritten), [*map(view_to_json, solution.views)])
 
 
-def duel(workshop: Workshop, champion: Entrant, challenger: Entrant, model_bytes: int, runs: int) -> list[float]:
+_builders: list[Builder] = []
+
+
+def start(setup: Json, folder: str) -> None:
+    _builders.append(Builder(Setup(*setup), Path(folder)))
+
+
+def run(name: str, arguments: Sequence[Json]) -> Json:
+    return globals()[name](_builders[0], *arguments)
+
+
+def time_pair(builder: Builder, pair: Sequence[Json], model_bytes: int, runs: int) -> list[float]:
     """The challenger's time over the champion's, for each run of a program. Runs stop at the first clear loss.
 
-    Side by side, both meet the same machine in the same mood. `model_bytes` of other weights pass between two calls.
+    They run in turns, so that noise slows both alike. `model_bytes` of other weights pass between two calls.
     """
-    most = max(entrant.bytes_of(weights=True) for entrant in (champion, challenger))
-    weight_bytes = max(most, min(model_bytes, MAX_COLD_BYTES, MAX_COLD_COPIES * most))
+    champion, challenger = (KernelSpec(*kernel) for kernel in pair)
     ratios: list[float] = []
-    with _program(workshop, champion, challenger) as program:
-        while len(ratios) < runs and sum(ratios) <= len(ratios):
-            old, new = workshop.seconds(program, ["time", *_layout(champion, challenger, weight_bytes)])
-            ratios.append(new / old)
+    program = _program(builder, champion, challenger)
+    while len(ratios) < runs and sum(ratios) <= len(ratios):
+        old, new = builder.seconds(program, ["time", *harness_layout(champion, challenger, model_bytes)])
+        ratios.append(new / old)
     return ratios
 
 
-def is_right(workshop: Workshop, entrant: Entrant, question: Question) -> bool:
-    """Whether it agrees with the evaluator, on seeded inputs and weights."""
-    given, expected = _answered(question.stated)
-    function, sources = at_run_time(function_from_json(json.loads(question.rewritten)))
-    layout = _layout(entrant, entrant, entrant.bytes_of(weights=True))
-    order = back_end(target := Target(workshop.setup.target)).byte_order(target, workshop.setup.cc)
-    places = list(zip(function.tensors, sources, question.views, entrant.offsets(layout[1])[1:], strict=True))
+def is_right(builder: Builder, spec: Json, functions: Json) -> bool:
+    """Whether a kernel agrees with the evaluator, on seeded inputs and weights."""
+    kernel, check = KernelSpec(*spec), CorrectnessCheck(*functions)
+    given, expected = _evaluated(check.stated)
+    function, sources = at_run_time(function_from_json(json.loads(check.rewritten)))
+    layout = harness_layout(kernel, kernel, 0)
+    order = back_end(target := Target(builder.setup.target)).byte_order(target, builder.setup.cc)
+    places = list(
+        zip(function.tensors, sources, map(view_from_json, check.views), kernel.offsets(layout[1])[1:], strict=True)
+    )
 
     def stored(block: Array, tensor: Tensor, view: View, offset: int) -> Array:
         width = dtypes.size_of(tensor.dtype)
@@ -101,8 +114,7 @@ def is_right(workshop: Workshop, entrant: Entrant, question: Question) -> bool:
         if tensor.name not in expected:
             values = given[tensor.name] if isinstance(source, int) else run_recipe(source, given.__getitem__)
             stored(block, tensor, view, offset)[...] = view.store(values).view(f"u{values.itemsize}")
-    with _program(workshop, entrant, entrant) as program:
-        output = workshop.run(program, ["check", *layout], block.tobytes())
+    output = builder.run(_program(builder, kernel, kernel), ["check", *layout], block.tobytes())
     if len(output) != block.size:
         raise NetbakeError("the runner did not pass on the program's output unchanged")
     for tensor, _, view, offset in places:
@@ -114,36 +126,35 @@ def is_right(workshop: Workshop, entrant: Entrant, question: Question) -> bool:
     return True
 
 
-def race(workshop: Workshop, name: str, archives: Sequence[bytes], rounds: int) -> list[list[list[float]]]:
+def time_models(builder: Builder, name: str, archives: Sequence[str], rounds: int) -> list[list[list[float]]]:
     """Runs builds of a whole model in turns. The seconds are by round, build and call."""
-    macros, archive = {"MODEL": f"{name}_model", "PROFILE": f"{name}_profile"}, workshop.folder / "model.a"
-    with contextlib.ExitStack() as stack:
-        stack.callback(archive.unlink, missing_ok=True)
-        programs = []
-        for content in archives:
-            archive.write_bytes(content)
-            programs.append(stack.enter_context(workshop.program("model.c", macros, [archive])))
-        return [[workshop.seconds(program) for program in programs] for _ in range(rounds)]
+    macros = {"MODEL": f"{name}_model", "PROFILE": f"{name}_profile"}
+    programs = [builder.program(f"{file}.out", "model.c", macros, [builder.folder / file]) for file in archives]
+    return [[builder.seconds(program) for program in programs] for _ in range(rounds)]
 
 
-@contextlib.contextmanager
-def _program(workshop: Workshop, champion: Entrant, challenger: Entrant) -> Iterator[Path]:
+def _program(builder: Builder, champion: KernelSpec, challenger: KernelSpec) -> Path:
     roles = {"champion": champion, "challenger": challenger}
-    objects = [workshop.kernel(f"tuning_{role}", entrant.description) for role, entrant in roles.items()]
-    macros = {role.upper(): ",".join(f"AT({n})" for n in range(len(one.sizes))) for role, one in roles.items()}
-    with workshop.program("kernels.c", macros, objects) as program:
-        yield program
+    objects = [builder.kernel(f"tuning_{role}", kernel.description) for role, kernel in roles.items()]
+    return builder.program("pair", "kernels.c", harness_macros(champion, challenger), objects)
 
 
-def _layout(champion: Entrant, challenger: Entrant, weight_bytes: int) -> list[int]:
+def harness_macros(*pair: KernelSpec) -> dict[str, str]:
+    arguments = (",".join(f"AT({n})" for n in range(len(kernel.sizes))) for kernel in pair)
+    return dict(zip(("CHAMPION", "CHALLENGER"), arguments, strict=True))
+
+
+def harness_layout(champion: KernelSpec, challenger: KernelSpec, model_bytes: int) -> list[int]:
     """The numbers on the command line of kernels.c."""
-    start = max(entrant.bytes_of(weights=False) for entrant in (champion, challenger))
-    each = ([entrant.bytes_of(weights=True), *entrant.offsets(start)] for entrant in (champion, challenger))
-    return [start + weight_bytes, start, *itertools.chain(*each)]
+    most = max(kernel.bytes_of(weights=True) for kernel in (champion, challenger))
+    weight_bytes = max(most, min(model_bytes, MAX_COLD_BYTES, MAX_COLD_COPIES * most))
+    first = max(kernel.bytes_of(weights=False) for kernel in (champion, challenger))
+    each = ([kernel.bytes_of(weights=True), *kernel.offsets(first)] for kernel in (champion, challenger))
+    return [first + weight_bytes, first, *itertools.chain(*each)]
 
 
 @functools.lru_cache(maxsize=8)
-def _answered(stated: str) -> tuple[dict[str, Array], dict[str, Array]]:
+def _evaluated(stated: str) -> tuple[dict[str, Array], dict[str, Array]]:
     """Inputs and outputs, by name. Weights are about as small as trained ones, or a recurrence would be chaotic."""
     function, random = function_from_json(json.loads(stated)), np.random.default_rng(0)
     given = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import os
 import random
 import tempfile
@@ -18,22 +17,23 @@ import numpy as np
 from netbake.autoschedule import Goal
 from netbake.autoschedule.records import Key, Record, Records, format_records, read_records
 from netbake.driver.jobs import files_of, import_job, model_jobs
-from netbake.driver.pipeline import Driver, Options, locate
+from netbake.driver.pipeline import Driver, Options
 from netbake.driver.plugins import plugged_in
 from netbake.errors import NetbakeError
-from netbake.files import write_text
+from netbake.files import read_json, write_text
 from netbake.passes.kernels import Kernels
 from netbake.plan.planning import by_preference, model_label, schedule_kernels, stale_records
 from netbake.plan.scheduling import solve
 from netbake.target import Target
-from netbake.target.probe import environment_cc, resolve_targets, split_command
+from netbake.target.probe import resolve_targets
+from netbake.target.toolchain import variable
 from netbake.te.dtypes import Array
-from netbake.tuning.bench import Bench, LocalBench, matches
-from netbake.tuning.cluster import Cluster, ClusterBench
+from netbake.tuning.builder import Setup
+from netbake.tuning.cluster import Cluster, ClusterExecutor
+from netbake.tuning.executor import Executor, LocalExecutor, matches
 from netbake.tuning.search import Search, Task
-from netbake.tuning.trials import Entrant
+from netbake.tuning.trials import KernelSpec
 from netbake.tuning.whole import ROUNDS, WholeModel, is_clearly_faster
-from netbake.tuning.workshop import Setup
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Tuner:
         self.search, self._file, self._tasks, self._whole = search, file, tasks, whole
         # Written afresh, they gain the members that an earlier netbake left out.
         self._kept = {t.key: t.start.as_record(old.decisions, old.speed_up) for t in tasks if (old := t.start.record)}
-        [seconds] = whole.race([self._kept], rounds=2)
+        [seconds] = whole.time([self._kept], rounds=2)
         for task in tasks:
             task.seconds = float(_time_in(seconds, task).min())
 
@@ -94,12 +94,12 @@ class Tuner:
         kept = self._kept
         winners: Sequence[Task] = []
         if (found := self._with_champions(self._tasks)) != kept:
-            default, before, after = self._whole.race([{}, kept, found])
+            default, before, after = self._whole.time([{}, kept, found])
             winners = [task for task in self._tasks if _has_won(task, found, default, before, after)]
         # The figures that chose the winners flatter them, so they have to stay ahead when measured afresh.
         while True:
             found = self._with_champions(winners)
-            default, before, after = self._whole.race([{}, kept, found], ROUNDS if kept or found else 2)
+            default, before, after = self._whole.time([{}, kept, found], ROUNDS if kept or found else 2)
             ahead = [task for task in winners if np.median(_time_in(after, task)) < np.median(_time_in(before, task))]
             if ahead == winners:
                 break
@@ -134,53 +134,63 @@ def open_tuner(
     src: str,
     options: Options,
     file: Path,
-    means: MeasureOptions,
+    measuring: MeasureOptions,
     *,
     imported: Path | None = None,
     seed: int | None = None,
 ) -> Iterator[Tuner]:
     """`imported` is a folder in which a build has already run the steps up to `optimize`."""
-    records, cc, files = _records_in(file), environment_cc(), files_of(options.name)
+    records, driver, files = _records_in(file), Driver(), files_of(options.name)
     _check_writable(file)
-    targets = by_preference([*map(Target, resolve_targets(options.target, cc))])
+    targets = by_preference([*map(Target, resolve_targets(options.target, driver.toolchain))])
+    options = dataclasses.replace(options, target=[*map(str, targets)])
     with contextlib.ExitStack() as stack:
-        stack.enter_context(plugged_in(options.plugins, locate))
+        stack.enter_context(plugged_in(options.plugins, driver.locate))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netbake-")))
-        level, bench = _open_bench(targets, options, cc, means, stack)
-        options = dataclasses.replace(options, target=[*map(str, targets)], plugins=())  # they are loaded already
-        driver = Driver(cc)
+        level, executor = _open_executor(targets, options, driver, measuring, stack)
         if imported is None:
             driver.run([import_job(src, options), model_jobs(options)[0]], folder)
         else:
             (folder / files.folder).mkdir()
             for name in (files.kernels, files.weights):
                 (folder / name).symlink_to((imported / name).absolute())
-        model = Kernels.from_json(json.loads((folder / files.kernels).read_bytes()))
+        model = Kernels.from_json(read_json(folder / files.kernels))
         tasks, fixed = _tasks_of(model, targets[: level + 1], options, records, random.Random(seed))
-        whole = WholeModel(options, folder, driver, fixed, bench, means.timeout)
-        model_bytes = sum(Entrant.of(task.start).bytes_of(weights=True) * len(task.calls) for task in tasks)
+        whole = WholeModel(options, folder, driver, fixed, executor, measuring.timeout)
+        model_bytes = sum(KernelSpec.of(task.start).bytes_of(weights=True) * len(task.calls) for task in tasks)
         ours = TuningFile(file, options.name, model, targets, Goal(options.threads, options.optimize == "size"))
-        yield Tuner(ours, tasks, whole, Search(tasks, bench, model_bytes, means.timeout))
+        yield Tuner(ours, tasks, whole, Search(tasks, executor, model_bytes, measuring.timeout))
 
 
-def _open_bench(
-    targets: Sequence[Target], options: Options, cc: Sequence[str], means: MeasureOptions, stack: contextlib.ExitStack
-) -> tuple[int, Bench]:
+def _open_executor(
+    targets: Sequence[Target], options: Options, driver: Driver, measuring: MeasureOptions, stack: contextlib.ExitStack
+) -> tuple[int, Executor]:
     """For the first of the targets that can be measured, with its position among them."""
-    cluster = stack.enter_context(contextlib.closing(Cluster(means.scheduler))) if means.scheduler else None
+    cluster = stack.enter_context(contextlib.closing(Cluster(measuring.scheduler))) if measuring.scheduler else None
     hosts = cluster.hosts() if cluster else {"This machine": Target("native")}
     cpus = [host for host in hosts.values() if isinstance(host, Target)]
-    levels = [n for n, target in enumerate(targets) for cpu in cpus if means.runner or matches(target, cpu)]
+    levels = [n for n, target in enumerate(targets) for cpu in cpus if measuring.runner or matches(target, cpu)]
     if not levels:
         found = [f"{name} has {host.cpu if isinstance(host, Target) else host}." for name, host in hosts.items()]
         advice = "Tune where the model will run, or reach that machine with --runner or --scheduler."
         whose, named = "no worker has a" if cluster else "there is no", str(targets[0]).partition(" -mattr=")[0]
         raise NetbakeError(f'{whose} CPU that matches the target "{named}"', hint="\n".join([*found[:8], advice]))
-    plugins = {str(Path(name).absolute()): Path(name).read_bytes() for name in options.plugins}
-    link_flags = split_command(os.environ.get("LDFLAGS", ""))
-    setup = Setup(str(targets[levels[0]]), options.threads, cc, link_flags, means.runner, plugins)
-    bench: Bench = ClusterBench(cluster, setup) if cluster else LocalBench(setup)
-    return levels[0], stack.enter_context(contextlib.closing(bench))
+    plugins = [str(Path(name).absolute()) for name in options.plugins]
+    modules = [
+        name for name in driver.imports(tuple(options.plugins)).files if name.endswith(".py") and Path(name).exists()
+    ]
+    sources = {name: Path(name).read_bytes().decode("latin-1") for name in (*plugins, *modules)}
+    setup = Setup(
+        str(targets[levels[0]]),
+        options.threads,
+        driver.toolchain.cc,
+        variable("LDFLAGS"),
+        measuring.runner,
+        plugins,
+        sources,
+    )
+    executor: Executor = ClusterExecutor(cluster, setup) if cluster else LocalExecutor(setup)
+    return levels[0], stack.enter_context(contextlib.closing(executor))
 
 
 def _tasks_of(

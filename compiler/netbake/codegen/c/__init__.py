@@ -4,6 +4,6 @@ from netbake.codegen.c.entry import emit_entry
 from netbake.codegen.c.kernel import emit_module
 from netbake.codegen.c.objects import byte_order, write_data_object, write_object
 
-SUFFIX, COMMENT = ".c", "//"
+COMMENT = "//"
 
-__all__ = ["COMMENT", "SUFFIX", "byte_order", "emit_entry", "emit_module", "write_data_object", "write_object"]
+__all__ = ["COMMENT", "byte_order", "emit_entry", "emit_module", "write_data_object", "write_object"]

@@ -6,19 +6,8 @@ from collections.abc import Sequence
 
 from netbake.codegen.c.kernel import FRAME
 from netbake.codegen.c.text import FileText, FunctionText, string
-from netbake.codegen.entry import (
-    Code,
-    Entry,
-    Field,
-    Struct,
-    Symbol,
-    Zeros,
-    body_symbol,
-    core_symbol,
-    params_symbol,
-    profile_symbol,
-)
-from netbake.codegen.names import c_names
+from netbake.codegen.entry import Code, Entry, Field, Struct, Symbol, Zeros
+from netbake.codegen.names import body_symbol, c_names, core_symbol, params_symbol, profile_symbol
 from netbake.plan.memory import Address
 from netbake.plan.plan import Plan
 from netbake.te import Tensor

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import shlex
-import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
 from netbake.codegen.c.text import FileText, string, type_of
 from netbake.codegen.data import Blob, ByteOrder
-from netbake.errors import NetbakeError
-from netbake.runtime_files import runtime_folder
 from netbake.target import Target
-from netbake.target.probe import default_level, environment_cc, probe
+from netbake.target.toolchain import Toolchain
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
 
@@ -23,22 +18,12 @@ _EXACT = ("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno")
 _NUMBERS_IN_A_LINE = 16
 
 
-_probe = functools.cache(probe)
-
-
 def write_object(path: Path, source: Path, target: Target, cc: Sequence[str]) -> None:
-    cc = _command(cc)
-    # Without an operating system there is no loader, but a linker that can drop the tables which nothing reads.
-    placing = "-fPIC" if _probe(cc).is_hosted else "-fdata-sections"
-    flags = [*default_level(cc), placing, *_EXACT, f"-I{runtime_folder() / 'include'}"]
-    command = [*cc, *flags, "-c", "-o", str(path), str(source)]
-    ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if ended.returncode:
-        raise NetbakeError(f"the C compiler failed: {shlex.join(command)}", hint=ended.stderr)
+    Toolchain(cc).compile(source, path, *_EXACT)
 
 
 def byte_order(target: Target, cc: Sequence[str]) -> ByteOrder:
-    return ">" if _probe(_command(cc)).macros.get("__BYTE_ORDER__") == "__ORDER_BIG_ENDIAN__" else "<"
+    return ">" if Toolchain(cc).macros.get("__BYTE_ORDER__") == "__ORDER_BIG_ENDIAN__" else "<"
 
 
 def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Sequence[str]) -> None:
@@ -78,7 +63,3 @@ def _write_bits(file: TextIO, member: str, tensor: Array) -> None:
     for start in range(0, bits.size, _NUMBERS_IN_A_LINE):
         file.write(",".join(map(hex, bits[start : start + _NUMBERS_IN_A_LINE].tolist())) + ",\n")
     file.write("  }},\n")
-
-
-def _command(cc: Sequence[str]) -> tuple[str, ...]:
-    return tuple(cc or environment_cc())

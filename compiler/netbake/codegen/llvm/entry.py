@@ -6,19 +6,9 @@ import re
 from collections.abc import Sequence
 
 from netbake.codegen.abi import Status
-from netbake.codegen.entry import (
-    Code,
-    Entry,
-    Field,
-    Struct,
-    Symbol,
-    Zeros,
-    body_symbol,
-    core_symbol,
-    params_symbol,
-    profile_symbol,
-)
+from netbake.codegen.entry import Code, Entry, Field, Struct, Symbol, Zeros
 from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted
+from netbake.codegen.names import body_symbol, core_symbol, params_symbol, profile_symbol
 from netbake.errors import NetbakeError
 from netbake.plan.memory import Address
 from netbake.plan.plan import Plan

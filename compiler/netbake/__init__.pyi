@@ -1,0 +1,35 @@
+from netbake import ir as ir
+from netbake import onnx_backend as onnx_backend
+from netbake import te as te
+from netbake.autoschedule import Algorithm as Algorithm
+from netbake.autoschedule import Goal as Goal
+from netbake.autoschedule import default_schedule as default_schedule
+from netbake.autoschedule import search_space as search_space
+from netbake.errors import NetbakeError as NetbakeError
+from netbake.errors import NetbakeWarning as NetbakeWarning
+from netbake.extend import get_generic_func as get_generic_func
+from netbake.lowering import PassContext as PassContext
+from netbake.lowering import lower as lower
+from netbake.lowering import lowering_passes as lowering_passes
+from netbake.lowering import register_pass as register_pass
+from netbake.lowering import schedule_to_module as schedule_to_module
+from netbake.ops import Static as Static
+from netbake.ops import operator as operator
+from netbake.run.extension import load_extension as load_extension
+from netbake.run.function import build as build
+from netbake.run.model import Model as Model
+from netbake.run.model import compile as compile
+from netbake.schedule import Instruction as Instruction
+from netbake.schedule import Schedule as Schedule
+from netbake.schedule import StaleDecisionError as StaleDecisionError
+from netbake.schedule import Trace as Trace
+from netbake.schedule import get_instruction as get_instruction
+from netbake.schedule import register_instruction as register_instruction
+from netbake.target import Target as Target
+from netbake.target import generic_func as generic_func
+from netbake.target.funcs import register_func as register_func
+from netbake.target.funcs import remove_func as remove_func
+from netbake_scons.cache import cache as cache
+from netbake_scons.rules import tool as tool
+
+__version__: str

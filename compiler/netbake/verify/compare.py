@@ -1,0 +1,102 @@
+"""Finds the layer at which compiled code departs from the evaluator.
+
+It bisects: it cuts the model short, builds the program that ModelTest would, and runs it. Watching every layer at once
+would undo fusion, and with it many of the faults. A cut leaves the kernels before it as they are, on any target.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from netbake.errors import NetbakeError, blame
+from netbake.graph.builder import Loader
+from netbake.graph.evaluate import evaluate_graph
+from netbake.graph.ir import Graph
+from netbake.graph.truncate import layer_ends, truncate
+from netbake.te import Tensor, dtypes
+from netbake.te.dtypes import Array
+from netbake.verify.cases import SEEDED_CASES, Cases, read_cases, seeded_inputs
+
+Arrays = dict[str, Array]  # each with a leading axis of cases
+Weights = Mapping[Tensor, Loader]
+
+
+class Verdict(NamedTuple):
+    passes: bool
+    details: str  # a line for each output
+    kernels: list[tuple[str, list[str]]]  # each symbol, with its layers
+
+
+def compare(
+    graph: Graph,
+    weights: Weights,
+    data: Path | None,
+    test: Callable[[Graph, Cases], Verdict],
+    tell: Callable[[str], None],
+) -> None:
+    """Returns if all is well, and else raises an error that says where the fault lies. `tell` hears of progress."""
+    with blame(place=data.as_posix() if data else ""):
+        inputs, answers = read_cases(data, graph) if data else (seeded_inputs(graph, SEEDED_CASES), {})
+    count = len(next(iter(answers.values()))) if answers else SEEDED_CASES
+
+    expected, states = _evaluate(graph, weights, inputs, count)
+    whole = test(graph, (inputs, expected))
+    if whole.passes:
+        if data and answers and not (given := test(graph, (inputs, answers))).passes:
+            hint = f"{given.details}\nLook for the fault in the spec, the weights or the data."
+            raise NetbakeError(
+                "the compiled model agrees with the evaluator, but not with these answers",
+                place=data.as_posix(),
+                hint=hint,
+            )
+        tell(f"The compiled model agrees with the evaluator.\n{whole.details}")
+        return
+
+    # One case is enough, unless the error may have come through the state of those before it.
+    if failed := re.search(r"\bcase (\d+)[,:]", whole.details):
+        count = int(failed[1]) + 1
+    cases = slice(count - 1 if failed and not graph.state else 0, count)
+    inputs = {name: values[cases] for name, values in (inputs | states).items()}
+
+    @functools.cache
+    def verdict_at(end: int) -> Verdict:
+        if not (part := truncate(graph, end)).outputs:
+            return Verdict(True, "", [])
+        verdict = test(part, (inputs, _evaluate(part, weights, inputs, count - cases.start)[0]))
+        tell(f"up to {graph.nodes[end - 1].layer}: {'agrees' if verdict.passes else 'departs'}")
+        return verdict._replace(
+            details=re.sub(r"(?<=\bcase )\d+", lambda n: str(int(n[0]) + cases.start), verdict.details)
+        )
+
+    ends = layer_ends(graph)
+    first = bisect.bisect_left(ends, True, key=lambda end: not verdict_at(end).passes)
+    if first == len(ends):
+        cause = "builds up in the state" if graph.state else "shows only in the whole model"
+        raise NetbakeError(f"no one layer departs from the evaluator: the error {cause}", hint=whole.details)
+    layer, verdict = graph.nodes[ends[first] - 1].layer, verdict_at(ends[first])
+    kernels = [
+        f"The kernel {symbol} computes {', '.join(layers)}." for symbol, layers in verdict.kernels if layer in layers
+    ]
+    hint = "\n".join([verdict.details, *kernels])
+    raise NetbakeError("this is the first layer that departs from the evaluator", layer=layer, hint=hint)
+
+
+def _evaluate(graph: Graph, weights: Weights, inputs: Arrays, count: int) -> tuple[Arrays, Arrays]:
+    """The outputs of each case, and the state before it."""
+    state = {name: np.zeros(x.shape, dtypes.to_numpy(x.dtype)) for name, (x, _) in graph.state.items()}
+    results, states = [], []
+    for case in range(count):
+        states.append(dict(state))
+        results.append(evaluate_graph(graph, weights, {name: x[case, ...] for name, x in inputs.items()}, state))
+    return _stacked(results), _stacked(states)
+
+
+def _stacked(cases: Sequence[Arrays]) -> Arrays:
+    return {name: np.stack([case[name] for case in cases]) for name in cases[0]}
