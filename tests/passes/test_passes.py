@@ -5,6 +5,7 @@ import pytest
 
 from netbake import te
 from netbake.ops.registry import operator
+from netbake.passes.codec import to_json
 from netbake.passes.optimize import optimize
 from netbake.run.model import compile_imported
 from netbake.scopes import isolated
@@ -138,7 +139,7 @@ def test_kernels_do_not_depend_on_weight_values(seed):
     def kernels(seed):
         text = "g (float[2,16] x) => (y) { n = BatchNormalization(x, scale, shift, mean, var)  y = PRelu(n, slope) }"
         constants = {name: value * (seed + 1) for name, value in NORM.items()}
-        return optimize(imported(parse(text, slope=np.float32([seed]), **constants)).graph).to_json()
+        return to_json(optimize(imported(parse(text, slope=np.float32([seed]), **constants)).graph))
 
     assert kernels(seed) == kernels(0)
 

@@ -10,6 +10,7 @@ import netbake
 from netbake.autoschedule import Goal
 from netbake.driver.jobs import files_of, import_job, model_jobs
 from netbake.driver.pipeline import Driver, Options
+from netbake.passes.codec import from_json
 from netbake.passes.kernels import Kernels
 from netbake.plan.scheduling import Problem
 from support.specs import assert_close, noise, random_weights
@@ -70,7 +71,7 @@ def problems_of(spec, target="native", goal=None):
     """One for each kernel."""
     options = Options(name="net", optimize="size" if goal and goal.is_size else "speed")
     Driver().run([import_job(spec.as_posix(), options), model_jobs(options)[0]], spec.parent)
-    model = Kernels.from_json(json.loads((spec.parent / files_of("net").kernels).read_bytes()))
+    model = from_json(Kernels, json.loads((spec.parent / files_of("net").kernels).read_bytes()))
     return [Problem(kernel.function, netbake.Target(target), goal or Goal()) for kernel in model.kernels]
 
 

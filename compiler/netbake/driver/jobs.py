@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from netbake.codegen.names import SUFFIXES, params_symbol
-from netbake.driver import steps
 from netbake.driver.options import Options
 from netbake.driver.plugins import plugged_in
 from netbake.errors import NetbakeError
@@ -163,6 +162,8 @@ def runtime_sources_job() -> Job:
 
 
 def run_job(job: Job, folder: Path, locate: Locate) -> None:
+    from netbake.driver import steps  # a build that runs none need not load the compiler
+
     arguments: dict[str, Any] = {**job.settings, **({"locate": locate} if job.roles.keys() - {"plugins"} else {})}
     for key, paths in {**job.reads, **job.writes}.items():
         arguments[key] = folder / paths if isinstance(paths, str) else [folder / path for path in paths]

@@ -1,6 +1,6 @@
 """The compiler's steps. Each is a pure, deterministic function from files to files.
 
-The build rules, the command line and `netbake.compile` all call these. A step loads only the libraries that it needs.
+The build rules, the command line and `netbake.compile` all call these.
 `jobs` says which files each is given, and `options` which attributes: both go by the names of the parameters here.
 """
 
@@ -12,12 +12,36 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from netbake import frontend
+from netbake import frontend, lowering
+from netbake.autoschedule import Goal
+from netbake.autoschedule.records import usable_records
+from netbake.codegen.backend import back_end, compile_text
+from netbake.driver.weights import read_weights, write_weights
 from netbake.errors import blame
 from netbake.files import read_json, replacing, write_json, write_text
 from netbake.frontend import Locate
+from netbake.frontend.files import find
+from netbake.graph.ir import Graph
+from netbake.lowering import PassContext, fit_to_machine
+from netbake.package.archive import write_archive
+from netbake.package.entry import describe_entry
+from netbake.package.header import write_header
+from netbake.package.params import write_external, write_linked
+from netbake.package.report import describe
+from netbake.passes.codec import from_json, to_json
+from netbake.passes.kernels import Kernels
+from netbake.passes.optimize import optimize as run_passes
+from netbake.passes.recipe import run_recipe
+from netbake.plan.budgets import check_budgets
+from netbake.plan.params import Storage
+from netbake.plan.plan import Plan
+from netbake.plan.planning import make_plan
+from netbake.plan.scheduling import replay
 from netbake.runtime_files import runtime_folder, runtime_sources
+from netbake.target import Target
 from netbake.target.toolchain import Toolchain
+from netbake.verify.cases import evaluated_cases, read_cases, seeded_inputs
+from netbake.verify.programs import Subject, emit_benchmark, emit_test
 
 
 def fetch(url: str, sha256: str, file: Path) -> None:
@@ -26,8 +50,6 @@ def fetch(url: str, sha256: str, file: Path) -> None:
 
 def import_model(src: str, dims: Mapping[str, int], locate: Locate, graph: Path, weights: Path, places: Path) -> None:
     """Parts a model into structure, weight values and source locations, so that each can change by itself."""
-    from netbake.driver.weights import write_weights
-
     model = frontend.import_model(src, dims=dims, locate=locate)
     write_weights(weights, model.weights)
     write_json(places, dict(model.places))
@@ -35,12 +57,9 @@ def import_model(src: str, dims: Mapping[str, int], locate: Locate, graph: Path,
 
 
 def optimize(graph: Path, kernels: Path, optimize: str, trace: Sequence[str], dump: Path | None = None) -> None:
-    from netbake.graph.ir import Graph
-    from netbake.passes.optimize import optimize as run_passes
-
     with _dumping(dump) as watch:
         model = run_passes(Graph.from_json(read_json(graph)), for_size=optimize == "size", trace=trace, watch=watch)
-    write_json(kernels, model.to_json())
+    write_json(kernels, to_json(model))
 
 
 def schedule(
@@ -57,38 +76,23 @@ def schedule(
     tuning: str | None,
     locate: Locate | None = None,
 ) -> None:
-    from netbake.autoschedule import Goal
-    from netbake.autoschedule.records import usable_records
-    from netbake.passes.kernels import Kernels
-    from netbake.plan.budgets import check_budgets
-    from netbake.plan.params import Storage
-    from netbake.plan.planning import make_plan
-    from netbake.target import Target
-
-    model, storage = Kernels.from_json(read_json(kernels)), Storage(params, section)
+    model, storage = from_json(Kernels, read_json(kernels)), Storage(params, section)
     records = usable_records(locate(tuning), tuning) if tuning and locate else {}
     made = make_plan(model, name, [*map(Target, target)], Goal(threads, optimize == "size"), storage, records)
     check_budgets(model, made, max_arena_bytes, max_param_bytes)
-    write_json(plan, made.to_json())
+    write_json(plan, to_json(made))
 
 
 def lower(symbol: str, description: str, source: Path, dump: Path | None = None) -> None:
     """Lowers one of the plan's `kernels`. The description is all that it depends on."""
-    from netbake.codegen.backend import back_end
-    from netbake.lowering import PassContext, fit_to_machine, lower
-    from netbake.plan.scheduling import replay
-
     schedule, target = replay(symbol, description)
     with target, _dumping(dump) as watch, PassContext.current().dumping_to(watch):
-        back, module = back_end(target), fit_to_machine(lower(schedule), target)
+        back, module = back_end(target), fit_to_machine(lowering.lower(schedule), target)
         write_text(source, f"{back.COMMENT} {target}\n{back.emit_module(module, target)}")
 
 
 def codegen(source: Path, kernel: Path, cc: Sequence[str] = ()) -> None:
     """`cc` is the user's C compiler with its flags, here and below. Only the `c` back end runs it."""
-    from netbake.codegen.backend import back_end
-    from netbake.target import Target
-
     with source.open(encoding="utf-8") as file:
         target = Target(file.readline().partition(" ")[2])
     with replacing(kernel) as path:
@@ -97,12 +101,7 @@ def codegen(source: Path, kernel: Path, cc: Sequence[str] = ()) -> None:
 
 def params(plan: Path, weights: Path, params: Path, cc: Sequence[str] = (), file: Path | None = None) -> None:
     """Writes the object `params`, and also the `file` if the plan's parameters are external."""
-    from netbake.driver.weights import read_weights
-    from netbake.package.params import write_external, write_linked
-    from netbake.passes.recipe import run_recipe
-    from netbake.plan.plan import Plan
-
-    model, loaders = Plan.from_json(read_json(plan)), read_weights(weights)
+    model, loaders = from_json(Plan, read_json(plan)), read_weights(weights)
     values = (p.view.store(run_recipe(p.recipe, lambda name: loaders[name]())) for p in model.params)
     with replacing(params) as path:
         if model.storage.is_external:
@@ -114,29 +113,19 @@ def params(plan: Path, weights: Path, params: Path, cc: Sequence[str] = (), file
 
 
 def entry(plan: Path, entry: Path, profile: bool, cc: Sequence[str] = ()) -> None:
-    from netbake.codegen.backend import back_end, compile_text
-    from netbake.package.entry import describe_entry
-    from netbake.plan.plan import Plan
-
-    model = dataclasses.replace(Plan.from_json(read_json(plan)), profile=profile)
+    model = dataclasses.replace(from_json(Plan, read_json(plan)), profile=profile)
     text = back_end(model.base_target).emit_entry(describe_entry(model))
     with replacing(entry) as path:
         compile_text(path, entry.stem, text, model.base_target, cc)
 
 
 def header(plan: Path, header: Path, report: Path, profile: bool) -> None:
-    from netbake.package.header import write_header
-    from netbake.package.report import describe
-    from netbake.plan.plan import Plan
-
-    model = dataclasses.replace(Plan.from_json(read_json(plan)), profile=profile)
+    model = dataclasses.replace(from_json(Plan, read_json(plan)), profile=profile)
     write_text(header, write_header(model))
     write_json(report, describe(model), indent=2)
 
 
 def archive(members: Sequence[Path], symbols: Sequence[Sequence[str]], archive: Path) -> None:
-    from netbake.package.archive import write_archive
-
     write_archive(archive, dict(zip(members, symbols, strict=True)))
 
 
@@ -176,12 +165,6 @@ def write_test(
     weights: Path | None = None,
 ) -> None:
     """It is given either `data` with a way to locate it, or the weights."""
-    from netbake.driver.weights import read_weights
-    from netbake.frontend.files import find
-    from netbake.graph.ir import Graph
-    from netbake.verify.cases import evaluated_cases, read_cases
-    from netbake.verify.programs import Subject, emit_test
-
     model = Graph.from_json(read_json(graph))
     if weights is not None:
         cases = evaluated_cases(model, read_weights(weights))
@@ -193,10 +176,6 @@ def write_test(
 
 
 def write_benchmark(graph: Path, program: Path, name: str, threads: int, params: str) -> None:
-    from netbake.graph.ir import Graph
-    from netbake.verify.cases import seeded_inputs
-    from netbake.verify.programs import Subject, emit_benchmark
-
     model = Graph.from_json(read_json(graph))
     write_text(program, emit_benchmark(Subject(name, threads, params), model, seeded_inputs(model, count=1)))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from netbake.schedule.state import LoopKind
+from netbake.schedule.state import LoopKind as LoopKind
 from netbake.te import dtypes, index
 from netbake.te.buffer import Buffer
 from netbake.te.expr import Expr, Load, Scalar, Var

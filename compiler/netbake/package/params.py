@@ -12,7 +12,7 @@ import numpy as np
 from netbake.codegen.backend import back_end
 from netbake.codegen.data import Blob, Segment, write_segments
 from netbake.codegen.names import params_symbol
-from netbake.passes.recipe import recipe_to_json
+from netbake.passes.codec import to_json
 from netbake.plan.params import FILE_HEADER_BYTES
 from netbake.plan.plan import Plan
 from netbake.te import dtypes
@@ -43,7 +43,7 @@ def write_external(path: Path, file: Path, plan: Plan, values: Iterable[Array], 
 def layout_hash(plan: Plan) -> bytes:
     """Covers all that gives the bytes their meaning, and no weight's values."""
     layout = [
-        [tensor.name, tensor.dtype, tensor.shape, recipe_to_json(recipe), view.dims, offset]
+        [tensor.name, tensor.dtype, tensor.shape, to_json(recipe), view.dims, offset]
         for tensor, recipe, view, offset in plan.params
     ]
     return hashlib.sha256(json.dumps(layout).encode()).digest()

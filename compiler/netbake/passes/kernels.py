@@ -5,16 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from netbake.graph.ir import Graph, Node
 from netbake.passes.aliasing import narrow_operands
 from netbake.passes.program import Program
-from netbake.passes.recipe import Recipe, derive, recipe_from_json, recipe_to_json
+from netbake.passes.recipe import Recipe, derive
 from netbake.te import Function, Tensor, dtypes, index
 from netbake.te.analysis import contraction_of, is_common_outer_loop
 from netbake.te.function import rename_blocks, unique_name
-from netbake.te.serialize import Json, function_from_json, function_to_json
 from netbake.te.tensor import Block
 from netbake.te.view import View
 
@@ -44,26 +43,6 @@ class Kernels:
     output_count: int
     state_count: int
     kernels: tuple[Kernel, ...]
-
-    def to_json(self) -> Json:
-        def argument(source: Slot | Recipe) -> Any:
-            return {"slot": source} if isinstance(source, Slot) else {"recipe": recipe_to_json(source)}
-
-        return {
-            "buffers": [[buffer.name, buffer.shape, buffer.dtype] for buffer in self.buffers],
-            "counts": [self.input_count, self.output_count, self.state_count],
-            "kernels": [[function_to_json(k.function), [*map(argument, k.arguments)], k.layers] for k in self.kernels],
-        }
-
-    @staticmethod
-    def from_json(data: Json) -> Kernels:
-        def argument(source: Json) -> Slot | Recipe:
-            return Slot(*source["slot"]) if "slot" in source else recipe_from_json(source["recipe"])
-
-        buffers = tuple(Tensor(name, tuple(shape), dtype) for name, shape, dtype in data["buffers"])
-        kernels = [Kernel(function_from_json(f), (*map(argument, a),), (*layers,)) for f, a, layers in data["kernels"]]
-        inputs, outputs, state = data["counts"]
-        return Kernels(buffers, inputs, outputs, state, tuple(kernels))
 
 
 def cut_kernels(program: Program, graph: Graph) -> Kernels:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from netbake.te import Function, Tensor, evaluate
 from netbake.te.dtypes import Array
 from netbake.te.function import rename_blocks
-from netbake.te.serialize import function_from_json, function_to_json
 from netbake.te.tensor import Block
 
 
@@ -73,13 +72,3 @@ def run_recipe(recipe: Recipe, weight: Callable[[str], Array]) -> Array:
 
 def weights_in(recipe: Recipe) -> list[str]:
     return [recipe] if isinstance(recipe, str) else [name for source in recipe.sources for name in weights_in(source)]
-
-
-def recipe_to_json(recipe: Recipe) -> Any:
-    return (
-        recipe if isinstance(recipe, str) else [function_to_json(recipe.function), *map(recipe_to_json, recipe.sources)]
-    )
-
-
-def recipe_from_json(data: Any) -> Recipe:
-    return data if isinstance(data, str) else Derived(function_from_json(data[0]), (*map(recipe_from_json, data[1:]),))

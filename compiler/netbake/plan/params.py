@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from netbake.errors import NetbakeError
-from netbake.passes.recipe import Recipe, recipe_to_json
+from netbake.passes.codec import to_json
+from netbake.passes.recipe import Recipe
 from netbake.target import Target
 from netbake.te import Tensor, dtypes
 from netbake.te.view import View
@@ -73,7 +74,7 @@ class ParamLayout:
         self._alignment = target.core.vector_bytes  # so that no vector straddles two cache lines
 
     def offset_of(self, tensor: Tensor, recipe: Recipe, view: View) -> int:
-        identity = json.dumps([recipe_to_json(recipe), view.dims])
+        identity = json.dumps([to_json(recipe), view.dims])
         if identity not in self._params:
             self._end += -self._end % max(self._alignment, dtypes.size_of(tensor.dtype))
             self._params[identity] = Param(tensor, recipe, view, self._end)

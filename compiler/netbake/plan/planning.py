@@ -10,8 +10,9 @@ from typing import NamedTuple
 from netbake.autoschedule import Algorithm, Goal
 from netbake.autoschedule.records import Record, Records, warn_unused
 from netbake.errors import NetbakeError, blame
+from netbake.passes.codec import to_json
 from netbake.passes.kernels import Kernel, Kernels, Slot
-from netbake.passes.recipe import Recipe, hoist_constants, recipe_to_json
+from netbake.passes.recipe import Recipe, hoist_constants
 from netbake.plan.memory import Address, plan_memory
 from netbake.plan.params import ParamLayout, Storage
 from netbake.plan.plan import Plan, Variant, Work
@@ -110,7 +111,7 @@ def schedule_kernels(model: Kernels, targets: Sequence[Target], goal: Goal, reco
     for kernel in sorted(model.kernels, key=lambda kernel: -count_flops(kernel.function)):
         scheduled = schedule(kernel, {})
         _, sources = hoist_constants(scheduled.algorithm.function, _recipes(kernel))
-        recipes = {n: json.dumps(recipe_to_json(r)) for n, r in enumerate(sources) if not isinstance(r, int)}
+        recipes = {n: json.dumps(to_json(r)) for n, r in enumerate(sources) if not isinstance(r, int)}
         given = {n: packings[recipe] for n, recipe in recipes.items() if recipe in packings}
         if any(view != scheduled.solutions[0].views[n] for n, view in given.items()):
             scheduled = schedule(kernel, given)

@@ -15,11 +15,10 @@ import numpy as np
 from netbake.codegen.backend import back_end, compile_text
 from netbake.errors import NetbakeError
 from netbake.lowering import fit_to_machine, ir, lower
-from netbake.lowering.ir import LoopFunction, Module
+from netbake.lowering.ir import LoopFunction, LoopKind, Module
 from netbake.lowering.signature import Arguments, Binds
 from netbake.run import library
 from netbake.schedule import Schedule
-from netbake.schedule.state import LoopKind
 from netbake.target import Target
 from netbake.te import Buffer, Function, Tensor, dtypes
 from netbake.te.dtypes import Array

@@ -10,73 +10,25 @@ from netbake.errors import NetbakeError
 from netbake.schedule import loops, placement, sampling, storage
 from netbake.schedule.instruction import BlockHandle, InstructionKind, LoopHandle, format_call, register_instruction
 from netbake.schedule.sampling import Place
-from netbake.schedule.state import Loop, LoopKind, Stage
+from netbake.schedule.state import LoopKind
 
 if TYPE_CHECKING:
     from netbake.schedule.schedule import Schedule
 
 
-def _method(**forms: Any) -> Callable[[Callable[..., Any]], InstructionKind]:
-    def register(apply: Callable[..., Any]) -> InstructionKind:
-        name = apply.__name__
-        return register_instruction(name, as_python=functools.partial(format_call, name), **forms)(apply)
-
-    return register
+def _method(name: str, apply: Callable[..., Any], **forms: Any) -> InstructionKind:
+    return register_instruction(name, as_python=functools.partial(format_call, name), **forms)(apply)
 
 
-@_method(is_pure=True)
-def get_block(schedule: Schedule, name: str) -> Stage:
-    return schedule.state.stage_named(_checked_name(name))
+def _marking(name: str, kind: LoopKind) -> InstructionKind:
+    return _method(name, lambda s, loop: loops.mark(s.state, s.loop(loop), kind))
 
 
-@_method(is_pure=True)
-def get_loops(schedule: Schedule, block: BlockHandle) -> list[Loop]:
-    stage = schedule.stage(block)
-    return [Loop(stage, var) for var in stage.loops]
+def _sampling(apply: Callable[..., Any], draw: Callable[..., Any]) -> InstructionKind:
+    return _method(apply.__name__, apply, is_pure=True, sample=draw)
 
 
-@_method()
-def split(schedule: Schedule, loop: LoopHandle, factors: list[int | None]) -> list[Loop]:
-    return loops.split(schedule.state, schedule.loop(loop), factors)
-
-
-@_method()
-def fuse(schedule: Schedule, *parts: LoopHandle) -> Loop:
-    return loops.fuse(schedule.state, [*map(schedule.loop, parts)])
-
-
-@_method()
-def reorder(schedule: Schedule, *order: LoopHandle) -> None:
-    loops.reorder(schedule.state, [*map(schedule.loop, order)])
-
-
-@_method()
-def unroll(schedule: Schedule, loop: LoopHandle) -> None:
-    loops.mark(schedule.state, schedule.loop(loop), LoopKind.UNROLLED)
-
-
-@_method()
-def vectorize(schedule: Schedule, loop: LoopHandle) -> None:
-    loops.mark(schedule.state, schedule.loop(loop), LoopKind.VECTORIZED)
-
-
-@_method()
-def vectorize_store(schedule: Schedule, loop: LoopHandle) -> None:
-    storage.vectorize_store(schedule.loop(loop))
-
-
-@_method()
-def parallel(schedule: Schedule, loop: LoopHandle) -> None:
-    loops.mark(schedule.state, schedule.loop(loop), LoopKind.PARALLEL)
-
-
-@_method()
-def compute_inline(schedule: Schedule, block: BlockHandle) -> None:
-    placement.compute_inline(schedule.state, schedule.stage(block))
-
-
-@_method()
-def compute_at(schedule: Schedule, block: BlockHandle, loop: LoopHandle) -> None:
+def _compute_at(schedule: Schedule, block: BlockHandle, loop: LoopHandle) -> None:
     stage, place = schedule.stage(block), schedule.get(loop)
     if place is Place.INLINE:
         placement.compute_inline(schedule.state, stage)
@@ -84,28 +36,28 @@ def compute_at(schedule: Schedule, block: BlockHandle, loop: LoopHandle) -> None
         placement.compute_at(schedule.state, stage, schedule.loop(loop))
 
 
-@_method()
-def pack(schedule: Schedule, block: BlockHandle, tensor: str) -> Stage | None:
-    return storage.pack(schedule.state, schedule.stage(block), _checked_name(tensor))
-
-
-@_method()
-def prefetch(schedule: Schedule, loop: LoopHandle, tensor: str) -> None:
-    storage.prefetch(schedule.loop(loop), _checked_name(tensor))
-
-
-@_method()
-def enter_postproc(schedule: Schedule) -> None:
-    """Only its place in the trace matters."""
-
-
-sample_perfect_tile = _method(is_pure=True, sample=sampling.draw_perfect_tile)(sampling.sample_perfect_tile)
-sample_categorical = _method(is_pure=True, sample=sampling.draw_categorical)(sampling.sample_categorical)
-sample_choice = _method(is_pure=True, sample=sampling.draw_choice)(sampling.sample_choice)
-sample_compute_location = _method(is_pure=True, sample=sampling.draw_compute_location)(sampling.sample_compute_location)
-
-
 def _checked_name(name: object) -> str:
     if not isinstance(name, str):
         raise NetbakeError(f"expected the name of a tensor, not {name!r}")
     return name
+
+
+# `s` is the schedule, which resolves handles.
+get_block = _method("get_block", lambda s, name: s.state.stage_named(_checked_name(name)), is_pure=True)
+get_loops = _method("get_loops", lambda s, block: s.stage(block).own_loops(), is_pure=True)
+split = _method("split", lambda s, loop, factors: loops.split(s.state, s.loop(loop), factors))
+fuse = _method("fuse", lambda s, *parts: loops.fuse(s.state, [*map(s.loop, parts)]))
+reorder = _method("reorder", lambda s, *order: loops.reorder(s.state, [*map(s.loop, order)]))
+unroll = _marking("unroll", LoopKind.UNROLLED)
+vectorize = _marking("vectorize", LoopKind.VECTORIZED)
+parallel = _marking("parallel", LoopKind.PARALLEL)
+vectorize_store = _method("vectorize_store", lambda s, loop: storage.vectorize_store(s.loop(loop)))
+compute_inline = _method("compute_inline", lambda s, block: placement.compute_inline(s.state, s.stage(block)))
+compute_at = _method("compute_at", _compute_at)
+pack = _method("pack", lambda s, block, tensor: storage.pack(s.state, s.stage(block), _checked_name(tensor)))
+prefetch = _method("prefetch", lambda s, loop, tensor: storage.prefetch(s.loop(loop), _checked_name(tensor)))
+enter_postproc = _method("enter_postproc", lambda s: None)  # only its place in the trace matters
+sample_perfect_tile = _sampling(sampling.sample_perfect_tile, sampling.draw_perfect_tile)
+sample_categorical = _sampling(sampling.sample_categorical, sampling.draw_categorical)
+sample_choice = _sampling(sampling.sample_choice, sampling.draw_choice)
+sample_compute_location = _sampling(sampling.sample_compute_location, sampling.draw_compute_location)

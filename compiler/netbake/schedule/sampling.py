@@ -125,7 +125,7 @@ def _locations(schedule: Schedule, block: BlockHandle) -> dict[int, Loop | Place
     with contextlib.suppress(NetbakeError):
         placement.inlined(state, stage)
         places.append(Place.INLINE)
-    for attach_point in (Loop(consumer, var) for consumer in state.stages for var in consumer.loops):
+    for attach_point in (loop for consumer in state.stages for loop in consumer.own_loops()):
         with contextlib.suppress(NetbakeError):
             placement.check_attach_point(state, stage, attach_point)
             attach_points.append(attach_point)

@@ -93,6 +93,9 @@ class Stage:
         """Indices of the output, counted from the origin."""
         return tuple(index.combine([(at, 1), (start, -1)]) for at, start in zip(indices, self.origin, strict=True))
 
+    def own_loops(self) -> list[Loop]:
+        return [Loop(self, var) for var in self.loops]
+
     def kind(self, var: Var) -> LoopKind:
         return self.kinds.get(var, LoopKind.SERIAL)
 

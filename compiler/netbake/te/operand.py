@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Generic, NoReturn, TypeVar
 
 from netbake.errors import NetbakeError
 
 T = TypeVar("T")
+
+
+def _unary(name: str) -> Callable[[Operand[T]], T]:
+    return lambda self: self._apply(name, self)
+
+
+def _binary(name: str) -> Callable[[Operand[T], T | float], T]:
+    return lambda self, other: self._apply(name, self, other)
+
+
+def _reflected(name: str) -> Callable[[Operand[T], T | float], T]:
+    return lambda self, other: self._apply(name, other, self)
 
 
 class Operand(Generic[T]):
@@ -18,71 +31,16 @@ class Operand(Generic[T]):
         """The primitive `name` on `operands`, of which this is one."""
         raise NotImplementedError
 
-    def __add__(self, other: T | float) -> T:
-        return self._apply("add", self, other)
-
-    def __radd__(self, other: float) -> T:
-        return self._apply("add", other, self)
-
-    def __sub__(self, other: T | float) -> T:
-        return self._apply("sub", self, other)
-
-    def __rsub__(self, other: float) -> T:
-        return self._apply("sub", other, self)
-
-    def __mul__(self, other: T | float) -> T:
-        return self._apply("mul", self, other)
-
-    def __rmul__(self, other: float) -> T:
-        return self._apply("mul", other, self)
-
-    def __truediv__(self, other: T | float) -> T:
-        return self._apply("div", self, other)
-
-    def __rtruediv__(self, other: float) -> T:
-        return self._apply("div", other, self)
-
-    def __floordiv__(self, other: T | int) -> T:
-        return self._apply("floordiv", self, other)
-
-    def __mod__(self, other: T | int) -> T:
-        return self._apply("mod", self, other)
-
-    def __neg__(self) -> T:
-        return self._apply("neg", self)
-
-    def __abs__(self) -> T:
-        return self._apply("abs", self)
-
-    def __lt__(self, other: T | float) -> T:
-        return self._apply("lt", self, other)
-
-    def __le__(self, other: T | float) -> T:
-        return self._apply("le", self, other)
-
-    def __gt__(self, other: T | float) -> T:
-        return self._apply("lt", other, self)
-
-    def __ge__(self, other: T | float) -> T:
-        return self._apply("le", other, self)
-
-    def __and__(self, other: T | int) -> T:
-        return self._apply("and", self, other)
-
-    def __or__(self, other: T | int) -> T:
-        return self._apply("or", self, other)
-
-    def __xor__(self, other: T | int) -> T:
-        return self._apply("xor", self, other)
-
-    def __invert__(self) -> T:
-        return self._apply("not", self)
-
-    def __lshift__(self, other: T | int) -> T:
-        return self._apply("shl", self, other)
-
-    def __rshift__(self, other: T | int) -> T:
-        return self._apply("shr", self, other)
+    __add__, __radd__ = _binary("add"), _reflected("add")
+    __sub__, __rsub__ = _binary("sub"), _reflected("sub")
+    __mul__, __rmul__ = _binary("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _binary("div"), _reflected("div")
+    __floordiv__, __mod__ = _binary("floordiv"), _binary("mod")
+    __lt__, __gt__ = _binary("lt"), _reflected("lt")
+    __le__, __ge__ = _binary("le"), _reflected("le")
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lshift__, __rshift__ = _binary("shl"), _binary("shr")
+    __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("not")
 
     def astype(self, dtype: str) -> T:
         return self._apply("cast", self, dtype)

@@ -21,6 +21,7 @@ from netbake.driver.pipeline import Driver, Options
 from netbake.driver.plugins import plugged_in
 from netbake.errors import NetbakeError
 from netbake.files import read_json, write_text
+from netbake.passes.codec import from_json
 from netbake.passes.kernels import Kernels
 from netbake.plan.planning import by_preference, model_label, schedule_kernels, stale_records
 from netbake.plan.scheduling import solve
@@ -154,7 +155,7 @@ def open_tuner(
             (folder / files.folder).mkdir()
             for name in (files.kernels, files.weights):
                 (folder / name).symlink_to((imported / name).absolute())
-        model = Kernels.from_json(read_json(folder / files.kernels))
+        model = from_json(Kernels, read_json(folder / files.kernels))
         tasks, fixed = _tasks_of(model, targets[: level + 1], options, records, random.Random(seed))
         whole = WholeModel(options, folder, driver, fixed, executor, measuring.timeout)
         model_bytes = sum(KernelSpec.of(task.start).bytes_of(weights=True) * len(task.calls) for task in tasks)

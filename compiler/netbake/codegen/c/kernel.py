@@ -9,8 +9,7 @@ from netbake.codegen.c.expressions import Expressions
 from netbake.codegen.c.text import FileText, FunctionText, Value, type_of
 from netbake.codegen.c.trace import call_action
 from netbake.lowering import ir
-from netbake.lowering.ir import THREAD, Allocate, Body, For, If, Let, LoopFunction, Module, Prefetch, Store
-from netbake.schedule.state import LoopKind
+from netbake.lowering.ir import THREAD, Allocate, Body, For, If, Let, LoopFunction, LoopKind, Module, Prefetch, Store
 from netbake.target import Target
 from netbake.te.expr import Expr, Op, Scalar, Traced, Var
 from netbake.te.tensor import Tensor

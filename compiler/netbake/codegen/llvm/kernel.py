@@ -7,8 +7,7 @@ from netbake.codegen.llvm import memory
 from netbake.codegen.llvm.expressions import Expressions
 from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted, vector_of
 from netbake.codegen.llvm.trace import call_action
-from netbake.lowering.ir import THREAD, Allocate, Body, For, If, Let, LoopFunction, Module, Prefetch, Store
-from netbake.schedule.state import LoopKind
+from netbake.lowering.ir import THREAD, Allocate, Body, For, If, Let, LoopFunction, LoopKind, Module, Prefetch, Store
 from netbake.target import Target
 from netbake.te.expr import Expr, Op, Scalar, Traced, Var
 from netbake.te.tensor import Tensor
