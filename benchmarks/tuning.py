@@ -104,7 +104,7 @@ def main(
 
 
 def awkward_shapes(folder: Path, seconds: float, only: str) -> None:
-    """A shape that meets neither goal has its limit named in docs/tuning.md."""
+    """A shape that meets neither goal has its limit named in docs/performance.md."""
     results, peak = [], 0.0
     for number, (name, layer) in enumerate(SHAPES.items()):
         if only in name:

@@ -18,6 +18,8 @@ CLASSIFIER = "net (float[batch, 8] x) => (scores) { logits = MatMul(x, w)\n scor
 def test_session(project, shell, monkeypatch, session):
     needs.program("make")
     monkeypatch.setenv("LC_ALL", "C")
+    if "netbake cache" in session:
+        monkeypatch.setenv("NETBAKE_CACHE", "cache")
     monkeypatch.setenv("CFLAGS", "-O0")
     shutil.copytree(needs.ROOT / "models" / "digits", project.folder, dirs_exist_ok=True)
     project.write("classifier.onnx", parse(CLASSIFIER, w=noise(8, 4)).SerializeToString())
