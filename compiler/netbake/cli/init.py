@@ -6,9 +6,9 @@ import contextlib
 import json
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,7 +20,6 @@ from netbake.frontend.files import is_spec
 
 if TYPE_CHECKING:
     from netbake.graph.ir import Graph
-    from netbake.te import Tensor
 
 _SCONSTRUCT = """\
 import netbake
@@ -41,8 +40,8 @@ static unsigned char arena[{NAME}_ARENA_BYTES];
 {buffers}
 int main(void) {{
   netbake_context context = {{.arena = arena, .arena_bytes = sizeof arena{state}}};
-  {name}_inputs inputs = {inputs};
-  {name}_outputs outputs = {outputs};
+  {name}_inputs inputs = {in};
+  {name}_outputs outputs = {out};
 
   /* The inputs are all zeros: put your data in them here. */
 
@@ -123,41 +122,22 @@ def _sconstruct(name: str, src: str, dims: Mapping[str, int]) -> str:
 
 def _main(name: str, graph: Graph) -> str:
     model = name.upper()
-    inputs, outputs = _members(model, "INPUT", graph.inputs), _members(model, "OUTPUT", graph.outputs)
-    buffers = [f"static unsigned char state[{model}_STATE_BYTES]; /* zeros, as a stream starts */\n"] * bool(
-        graph.state
-    )
-    for variable, members in (("in", inputs), ("out", outputs)):
-        lines = [
-            f"  {C_TYPES[t.dtype]} {member}[{size if t.size else 1}]; /* {list(t.shape)} */"
-            for member, size, t in members
-        ]
-        buffers += ["\n".join(["", "static struct {", *lines, f"}} {variable};", ""])] * bool(members)
-    return _MAIN.format(
-        name=name,
-        NAME=model,
-        buffers="".join(buffers),
-        state=", .state = state, .state_bytes = sizeof state" * bool(graph.state),
-        inputs=_pointers("in", inputs),
-        outputs=_pointers("out", outputs),
-        printing="".join(_PRINT.format(member=m, size=size, **_printed(t.dtype)) for m, size, t in outputs),
-    )
-
-
-class _Member(NamedTuple):
-    identifier: str
-    size: str  # the header's macro
-    tensor: Tensor
-
-
-def _members(model: str, role: str, tensors: Mapping[str, Tensor]) -> list[_Member]:
-    pairs = zip(c_names(tensors), tensors.values(), strict=True)
-    return [_Member(identifier, f"{model}_{role}_{identifier.upper()}_SIZE", tensor) for identifier, tensor in pairs]
-
-
-def _pointers(variable: str, members: Sequence[_Member]) -> str:
-    lines = [f"      .{member.identifier} = {variable}.{member.identifier}," for member in members]
-    return "\n".join(["{", *lines, "  }"]) if lines else "{0}"
+    buffers, pointers, printing = "", {"in": "{0}", "out": "{0}"}, ""
+    if graph.state:
+        buffers += f"static unsigned char state[{model}_STATE_BYTES]; /* zeros, as a stream starts */\n"
+    for variable, role, tensors in (("in", "INPUT", graph.inputs), ("out", "OUTPUT", graph.outputs)):
+        members, addresses = "", ""
+        for member, tensor in zip(c_names(tensors), tensors.values(), strict=True):
+            size = f"{model}_{role}_{member.upper()}_SIZE"  # the header's macro
+            members += f"  {C_TYPES[tensor.dtype]} {member}[{size if tensor.size else 1}]; /* {list(tensor.shape)} */\n"
+            addresses += f"      .{member} = {variable}.{member},\n"
+            if variable == "out":
+                printing += _PRINT.format(member=member, size=size, **_printed(tensor.dtype))
+        if tensors:
+            buffers += f"\nstatic struct {{\n{members}}} {variable};\n"
+            pointers[variable] = f"{{\n{addresses}  }}"
+    state = ", .state = state, .state_bytes = sizeof state" if graph.state else ""
+    return _MAIN.format(name=name, NAME=model, buffers=buffers, state=state, printing=printing, **pointers)
 
 
 def _printed(dtype: str) -> dict[str, str]:

@@ -26,9 +26,9 @@ def references(file: Reference, role: str, locate: Locate) -> list[tuple[Referen
         if role == "source":
             role = "spec" if is_spec(show(file)) else "onnx"
         if role == "onnx":
-            from netbake.frontend.onnx import external_files
+            from netbake.frontend.onnx import external_files, read_model
 
-            return [(resolve(file, name), "data") for name in external_files(find(file, locate), shown=show(file))]
+            return [(resolve(file, name), "data") for name in external_files(read_model(find(file, locate)))]
         if role in ("spec", "include"):
             from netbake.frontend.spec.reader import named_files
 

@@ -50,18 +50,14 @@ def join(*parts: str) -> str:
     return ".".join(part for part in parts if part)
 
 
-def expand(layers: Sequence[Fields], blocks: Mapping[str, Block], opset: int) -> list[LayerCall]:
-    return _Expander(blocks, opset).calls(layers, "", "")
-
-
-class _Expander:
+class Expander:
     def __init__(self, blocks: Mapping[str, Block], opset: int) -> None:
         self._blocks, self._opset = blocks, opset
         self._by_lower_case = {name.lower(): name for name in sorted(blocks)}
         self._open_blocks: list[str] = []
         self._count = 0
 
-    def calls(self, layers: Sequence[Fields], scope: str, prefix: str) -> list[LayerCall]:
+    def calls(self, layers: Sequence[Fields], scope: str = "", prefix: str = "") -> list[LayerCall]:
         calls, unnamed, common_keys = [], collections.Counter[str](), LayerKeys.key_names()
         for layer in layers:
             keys = Fields(((key, value) for key, value in layer.items() if key not in common_keys), layer.place)

@@ -9,7 +9,7 @@ from netbake.errors import NetbakeError, blame, suggest
 from netbake.frontend.constants import Constants
 from netbake.frontend.expansion import Apply, Chain, Enter, LayerCall, join
 from netbake.frontend.layers.layer import Layer, Operand, Results
-from netbake.frontend.spec.document import Fields, place_of
+from netbake.frontend.spec.document import place_of
 from netbake.frontend.spec.schema import LayerKeys
 from netbake.frontend.spec.validation import validate
 from netbake.graph.builder import GraphBuilder
@@ -62,10 +62,7 @@ class Network:
             first = inputs[0] if inputs else None
             match call.action:
                 case Apply(layer_type, fields):
-                    # A key with nothing after it keeps its default.
-                    known = layer_type.keys.key_names()
-                    given = Fields(((k, v) for k, v in fields.items() if v is not None or k not in known), fields.place)
-                    keys = validate(layer_type.keys, given, dims=self._dims, other_keys=LayerKeys.key_names())
+                    keys = validate(layer_type.keys, fields, dims=self._dims, other_keys=LayerKeys.key_names())
                     results = layer_type.apply(self._layer(call.name, call.prefix, call.place), inputs, keys)
                 case Enter(calls):
                     given_inputs = {"input": first, **{f"input.{i}": operand for i, operand in enumerate(inputs)}}

@@ -1,4 +1,4 @@
-"""The two kinds of spec, layers and import, each brought to a `Source` for the interface to be cut from."""
+"""The two kinds of spec, layers and import, each read into a `Source`, from which the interface is chosen."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from netbake import te
 from netbake.errors import NetbakeError, blame, suggest
 from netbake.frontend import limits
 from netbake.frontend.constants import Constants, convert, to_array
-from netbake.frontend.expansion import expand
+from netbake.frontend.expansion import Expander
 from netbake.frontend.files import Locate, Reference, find, resolve, show
 from netbake.frontend.network import Network
 from netbake.frontend.spec.document import Fields, Items, Text, place_of
@@ -44,7 +44,7 @@ def from_layers(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -
     builder = GraphBuilder()
     constants = Constants(builder)
     inputs = {str(name): _declare(name, given, sizes, builder) for name, given in spec.inputs.items()}
-    calls = expand(spec.layers, read_blocks(spec, src, locate), spec.opset)
+    calls = Expander(read_blocks(spec, src, locate), spec.opset).calls(spec.layers)
     for shard in spec.weights:
         with blame(place=shard.place):
             constants.add_shard(read_weights(reference(src, shard), locate))
@@ -62,7 +62,7 @@ def from_layers(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -
 
 
 def from_onnx(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> Source:
-    from netbake.frontend.onnx import import_onnx
+    from netbake.frontend.onnx import import_proto, read_model
 
     file: Reference = src if spec.import_ is None else reference(src, spec.import_)
     sizes = _UsedDims([*spec.dims.items(), *dims.items()])
@@ -76,8 +76,10 @@ def from_onnx(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> 
                 values[name] = to_array(given.value)
     named_by_inputs = set(sizes.used)
     with blame(place=src if spec.import_ is None else spec.import_.place):
-        model = import_onnx(
-            find(file, locate),
+        path = find(file, locate)
+    with blame(place=show(file)):
+        model = import_proto(
+            read_model(path),
             shown=show(file),
             dims=dict(sizes),
             shapes=shapes,

@@ -1,60 +1,11 @@
 """Operators, a file for each family. Importing a family registers it."""
 
-from netbake.ops import (
-    activation,
-    attention,
-    casting,
-    control,
-    convolution,
-    einsum,
-    elementwise,
-    gather,
-    generators,
-    integer,
-    linear,
-    normalization,
-    ordering,
-    pooling,
-    qlinear,
-    quantization,
-    recurrent,
-    reduction,
-    regions,
-    resize,
-    sampling,
-    scatter,
-    shapes,
-    signal,
-    slicing,
-)
+import importlib
+import pkgutil
+
 from netbake.ops.registry import Static, operator
 
-__all__ = [
-    "Static",
-    "activation",
-    "attention",
-    "casting",
-    "control",
-    "convolution",
-    "einsum",
-    "elementwise",
-    "gather",
-    "generators",
-    "integer",
-    "linear",
-    "normalization",
-    "operator",
-    "ordering",
-    "pooling",
-    "qlinear",
-    "quantization",
-    "recurrent",
-    "reduction",
-    "regions",
-    "resize",
-    "sampling",
-    "scatter",
-    "shapes",
-    "signal",
-    "slicing",
-]
+__all__ = ["Static", "operator"]
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

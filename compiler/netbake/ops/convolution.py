@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_choice, expect_rank, expect_shape
-from netbake.ops.registry import Static, operator
+from netbake.ops.registry import Static, forwards_to, operator
 from netbake.ops.window import AUTO_PADS, Window, WindowAxis, per_axis, plan_window
 from netbake.te import Expr, Tensor, index
 
@@ -36,21 +37,17 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, gro
 
 
 @operator("Conv")
+@forwards_to(plan_window)
 def conv(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
     group: int = 1,
     kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **window: Any,
 ) -> Tensor:
-    kernel = kernel_of(weight, kernel_shape)
-    window = plan_window(x, kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
-    return convolve(x, weight, bias, window, group)
+    return convolve(x, weight, bias, plan_window(x, kernel_of(weight, kernel_shape), **window), group)
 
 
 @dataclass(frozen=True)
@@ -106,7 +103,7 @@ def conv_transpose(
     pads, extra = per_axis("pads", pads, 2 * rank, 0), per_axis("output_padding", output_padding, rank, 0)
     if output_shape is not None:
         sizes = per_axis("output_shape", output_shape[2:] if len(output_shape) == x.ndim else output_shape, rank, 1)
-    spreads = []
+    axes = []
     for axis, extent in enumerate(x.shape[2:]):
         whole = (extent - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1 + extra[axis]
         before, after = (pads[axis], pads[axis + rank]) if auto_pad == "NOTSET" else (0, 0)
@@ -116,51 +113,42 @@ def conv_transpose(
             before = (max(whole - size, 0) + (auto_pad != "SAME_UPPER")) // 2
         if size < 1:
             raise NetbakeError(f"the pads {list(pads)} leave nothing of axis {axis + 2}")
-        spreads.append(_TransposedAxis(extent, kernel[axis], strides[axis], dilations[axis], before, size))
-    return _convolve_phases(x, weight, bias, spreads, group)
+        axes.append(_TransposedAxis(extent, kernel[axis], strides[axis], dilations[axis], before, size))
+    return _convolve_phases(x, weight, bias, axes, group)
 
 
-def _convolve_phases(
-    x: Tensor, weight: Tensor, bias: Tensor | None, spreads: list[_TransposedAxis], group: int
-) -> Tensor:
+def _convolve_phases(x: Tensor, weight: Tensor, bias: Tensor | None, axes: list[_TransposedAxis], group: int) -> Tensor:
     """One convolution, whose channels are all phases of all channels, and a view that interleaves them."""
     depth, width = weight.shape[0] // group, weight.shape[1]
-    digits = [group, *(spread.stride for spread in spreads), width]
-    window, channels = Window(tuple(spread.window_axis for spread in spreads)), math.prod(digits)
+    factors = [group, *(axis.stride for axis in axes), width]
+    window, channels = Window(tuple(axis.window_axis for axis in axes)), math.prod(factors)
 
     def phase_weight(channel: Expr, source: Expr, *taps: Expr) -> Expr:
-        part, *phases, member = index.unravel(channel, digits)
-        offsets = [(s, s.offset(phase, tap)) for s, phase, tap in zip(spreads, phases, taps, strict=True)]
+        part, *phases, member = index.unravel(channel, factors)
+        offsets = [(s, s.offset(phase, tap)) for s, phase, tap in zip(axes, phases, taps, strict=True)]
         exists = te.all_of((offset % s.dilation < 1) & (offset < s.kernel * s.dilation) for s, offset in offsets)
         return te.where(exists, weight[part * depth + source, member, *(o // s.dilation for s, o in offsets)], 0)
 
     def interleaved(batch: Expr, channel: Expr, *at: Expr) -> Expr:
-        places = [(s.stride, i + s.before % s.stride) for s, i in zip(spreads, at, strict=True)]
+        places = [(s.stride, i + s.before % s.stride) for s, i in zip(axes, at, strict=True)]
         part, member = index.unravel(channel, [group, width])
-        phase = index.ravel([part, *(place % stride for stride, place in places), member], digits)
+        phase = index.ravel([part, *(place % stride for stride, place in places), member], factors)
         return phased[batch, phase, *(place // stride for stride, place in places)]
 
     kernels = te.compute([channels, depth, *(axis.kernel for axis in window.axes)], phase_weight, name="phases")
     if bias is not None:
-        bias = (bias.reshape([group, *[1] * len(spreads), width]) * te.full(digits, 1, bias.dtype)).reshape([channels])
+        bias = (bias.reshape([group, *[1] * len(axes), width]) * te.full(factors, 1, bias.dtype)).reshape([channels])
     phased = convolve(x, kernels, bias, window, group)
-    return te.compute([x.shape[0], group * width, *(s.size for s in spreads)], interleaved, name="interleaved")
+    return te.compute([x.shape[0], group * width, *(s.size for s in axes)], interleaved, name="interleaved")
 
 
 @operator("Col2Im", since=18)
-def col2im(
-    x: Tensor,
-    image_shape: Static,
-    block_shape: Static,
-    *,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Tensor:
+@forwards_to(plan_window, without=["auto_pad"])
+def col2im(x: Tensor, image_shape: Static, block_shape: Static, **attributes: Any) -> Tensor:
     kernel = per_axis("block_shape", block_shape.ravel().tolist(), image_shape.size, 1)
     expect_rank("the input", x, at_least=3)
     image = te.placeholder([x.shape[0], x.shape[1] // math.prod(kernel), *image_shape.ravel().tolist()])
-    window = plan_window(image, kernel, strides=strides, dilations=dilations, pads=pads, auto_pad="NOTSET")
+    window = plan_window(image, kernel, **attributes)
     expect_shape("the input", x, ["batch", image.shape[1] * math.prod(kernel), math.prod(window.shape)])
     blocks, taps = x.reshape([*image.shape[:2], *kernel, *window.shape]), window.taps()
 

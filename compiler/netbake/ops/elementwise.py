@@ -59,34 +59,21 @@ def _erf(x: Tensor) -> Tensor:
     return te.erf(x) if x.dtype in FLOATS else te.erf(x.astype("float32")).astype(x.dtype)
 
 
+_TRIGONOMETRIC = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")
+for _name in (*_TRIGONOMETRIC, "Exp", "Expm1", "Log", "Log1p", "Sqrt"):
+    _unary(_name, getattr(te, _name.lower()))
+
 _unary("Abs", abs)
-_unary("Acos", te.acos)
-_unary("Acosh", te.acosh)
-_unary("Asin", te.asin)
-_unary("Asinh", te.asinh)
-_unary("Atan", te.atan)
-_unary("Atanh", te.atanh)
 _unary("BitwiseNot", lambda x: ~x)
 _unary("Ceil", _rounding(te.ceil))
-_unary("Cos", te.cos)
-_unary("Cosh", te.cosh)
 _unary("Erf", _erf)
-_unary("Exp", te.exp)
-_unary("Expm1", te.expm1)
 _unary("Floor", _rounding(te.floor))
 _unary("IsNaN", lambda x: te.elementwise(is_nan, x, name="is_nan"))
-_unary("Log", te.log)
-_unary("Log1p", te.log1p)
 _unary("Neg", lambda x: -x)
 _unary("Not", lambda x: ~x)
 _unary("Reciprocal", lambda x: 1 / x)
 _unary("Round", _rounding(te.rint))
 _unary("Sign", lambda x: te.elementwise(_sign, x, name="sign"))
-_unary("Sin", te.sin)
-_unary("Sinh", te.sinh)
-_unary("Sqrt", te.sqrt)
-_unary("Tan", te.tan)
-_unary("Tanh", te.tanh)
 
 _binary("Add", lambda a, b: a + b)
 _binary("And", lambda a, b: a & b)
@@ -129,11 +116,9 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 def _floored_remainder(a: Expr, b: Expr) -> Expr:
     """Takes the sign of the divisor, even where it is zero."""
     remainder = a % b
-    return (
-        te.where(te.equal(remainder, 0), te.where(b < 0, -0.0, te.const(0, b.dtype)), remainder)
-        if b.dtype in FLOATS
-        else remainder
-    )
+    if b.dtype not in FLOATS:
+        return remainder
+    return te.where(te.equal(remainder, 0), te.where(b < 0, -0.0, te.const(0, b.dtype)), remainder)
 
 
 @operator("BitShift")

@@ -1,12 +1,12 @@
 """Convolutions and matrix products of quantised tensors, summed exactly in int32."""
 
-from collections.abc import Sequence
+from typing import Any
 
 from netbake.ops.checks import expect_broadcast, expect_rank
 from netbake.ops.convolution import conv
 from netbake.ops.linear import gemm, matmul
 from netbake.ops.quantization import dynamic_quantize_linear, round_to, single, spread, subtract_zero_point
-from netbake.ops.registry import operator
+from netbake.ops.registry import forwards_to, operator
 from netbake.te import Tensor
 
 
@@ -15,38 +15,27 @@ def _zero(parameter: Tensor | None) -> Tensor | None:
 
 
 def _requantize(total: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
-    """From sums in units of `scale`."""
+    """Converts integer sums, whose scale is `scale`, to the output's scale and zero point."""
     factor = scale / single("y_scale", y_scale)
     return round_to(total.astype(factor.dtype) * factor, _zero(y_zero), y_zero.dtype)
 
 
+def _centred(x: Tensor, x_zero: Tensor | None, weight: Tensor, w_zero: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The operands of a convolution, less their zero points."""
+    w_zero = None if w_zero is None else spread("w_zero_point", w_zero, weight.shape, 0)
+    return subtract_zero_point(x, _zero(x_zero)), subtract_zero_point(weight, w_zero)
+
+
 @operator("ConvInteger", since=10)
+@forwards_to(conv)
 def conv_integer(
-    x: Tensor,
-    weight: Tensor,
-    x_zero: Tensor | None = None,
-    w_zero: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    x: Tensor, weight: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attributes: Any
 ) -> Tensor:
-    return conv(
-        subtract_zero_point(x, _zero(x_zero)),
-        subtract_zero_point(weight, None if w_zero is None else spread("w_zero_point", w_zero, weight.shape, 0)),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    return conv(*_centred(x, x_zero, weight, w_zero), **attributes)
 
 
 @operator("QLinearConv", since=10)
+@forwards_to(conv)
 def qlinear_conv(
     x: Tensor,
     x_scale: Tensor,
@@ -57,25 +46,9 @@ def qlinear_conv(
     y_scale: Tensor,
     y_zero: Tensor,
     bias: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **attributes: Any,
 ) -> Tensor:
-    total = conv(
-        subtract_zero_point(x, _zero(x_zero)),
-        subtract_zero_point(weight, spread("w_zero_point", w_zero, weight.shape, 0)),
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    total = conv(*_centred(x, x_zero, weight, w_zero), bias, **attributes)
     scale = single("x_scale", x_scale) * spread("w_scale", w_scale, total.shape, 1)
     return _requantize(total, scale, y_scale, y_zero)
 

@@ -1,5 +1,7 @@
 """Operators that rescale a tensor by its own statistics, or by stored ones."""
 
+from collections.abc import Callable
+
 from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_broadcast, expect_choice, expect_rank, expect_shape
@@ -9,14 +11,14 @@ from netbake.te import Expr, Tensor, dtypes, index
 from netbake.te.tensor import Axes
 
 
-def _axes_from(x: Tensor, axis: int) -> range:
+def axes_from(x: Tensor, axis: int) -> range:
     return range(x.axis(axis), x.ndim)
 
 
-def _softmax(x: Tensor, axes: Axes) -> Tensor:
+def softmax(x: Tensor, axis: Axes = -1) -> Tensor:
     # Subtracting the peak keeps exp from overflowing.
-    weights = te.exp(x - x.max(axes, keepdims=True))
-    return weights * (1 / weights.sum(axes, keepdims=True))
+    weights = te.exp(x - x.max(axis, keepdims=True))
+    return weights * (1 / weights.sum(axis, keepdims=True))
 
 
 def _log_softmax(x: Tensor, axes: Axes) -> Tensor:
@@ -33,37 +35,20 @@ def _hardmax(x: Tensor, axes: Axes) -> Tensor:
     return te.equal(places, first).astype(x.dtype)
 
 
-@operator("Softmax", since=13)
-def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return _softmax(x, axis)
+def _register_along_axis(name: str, formula: Callable[[Tensor, Axes], Tensor]) -> None:
+    @operator(name, since=13)
+    def along_one_axis(x: Tensor, *, axis: int = -1) -> Tensor:
+        return formula(x, axis)
+
+    @operator(name)
+    def along_last_axes(x: Tensor, *, axis: int = 1) -> Tensor:
+        """Before opset 13, all the axes from `axis` on count as one."""
+        return formula(x, axes_from(x, axis))
 
 
-@operator("LogSoftmax", since=13)
-def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return _log_softmax(x, axis)
-
-
-@operator("Hardmax", since=13)
-def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return _hardmax(x, axis)
-
-
-# Before opset 13, these three took all the axes from `axis` on as one.
-
-
-@operator("Softmax")
-def flattened_softmax(x: Tensor, *, axis: int = 1) -> Tensor:
-    return _softmax(x, _axes_from(x, axis))
-
-
-@operator("LogSoftmax")
-def flattened_log_softmax(x: Tensor, *, axis: int = 1) -> Tensor:
-    return _log_softmax(x, _axes_from(x, axis))
-
-
-@operator("Hardmax")
-def flattened_hardmax(x: Tensor, *, axis: int = 1) -> Tensor:
-    return _hardmax(x, _axes_from(x, axis))
+_register_along_axis("Softmax", softmax)
+_register_along_axis("LogSoftmax", _log_softmax)
+_register_along_axis("Hardmax", _hardmax)
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -161,7 +146,7 @@ def layer_normalization(
     expect_choice("stash_type", stash_type, stash_types)
     expect_broadcast("Scale", scale, x.shape)
     expect_broadcast("B", bias, x.shape)
-    standard, *statistics = _standardize(_widened(x), _axes_from(x, axis), epsilon)
+    standard, *statistics = _standardize(_widened(x), axes_from(x, axis), epsilon)
     y = standard * _widened(scale) if bias is None else standard * _widened(scale) + _widened(bias)
     return [y.astype(x.dtype), *(statistic.astype(stash_types[stash_type]) for statistic in statistics)]
 
@@ -172,7 +157,7 @@ def rms_normalization(
 ) -> Tensor:
     expect_broadcast("scale", scale, x.shape)
     wide = _widened(x)
-    inverse = 1 / te.sqrt((wide * wide).mean(_axes_from(x, axis), keepdims=True) + epsilon)
+    inverse = 1 / te.sqrt((wide * wide).mean(axes_from(x, axis), keepdims=True) + epsilon)
     return (wide * inverse * scale.astype(wide.dtype)).astype(scale.dtype)
 
 

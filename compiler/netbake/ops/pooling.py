@@ -2,17 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_choice, expect_rank, expect_shape
-from netbake.ops.registry import Static, operator
+from netbake.ops.registry import Static, forwards_to, operator
 from netbake.ops.scatter import scatter_elements
 from netbake.ops.window import Window, WindowAxis, per_axis, plan_window
 from netbake.te import Expr, Tensor, dtypes, index
 from netbake.te.expr import Var
+
+
+@forwards_to(plan_window)
+def _pool_window(x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, **window: Any) -> Window:
+    return plan_window(x, kernel_shape, bool(ceil_mode), **window)
 
 
 def _pool(x: Tensor, window: Window, combine: Callable[[Expr, list[Var]], Expr], padding: float) -> Tensor:
@@ -25,22 +31,10 @@ def _pool(x: Tensor, window: Window, combine: Callable[[Expr, list[Var]], Expr],
 
 
 @operator("MaxPool")
-def max_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    storage_order: int = 0,
-    strides: Sequence[int] | None = None,
-    outputs: int = 1,
-) -> list[Tensor]:
+@forwards_to(_pool_window)
+def max_pool(x: Tensor, *, storage_order: int = 0, outputs: int = 1, **attributes: Any) -> list[Tensor]:
     expect_choice("storage_order", storage_order, (0, 1))
-    window = plan_window(
-        x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad, ceil_mode=bool(ceil_mode)
-    )
+    window = _pool_window(x, **attributes)
     peaks = _pool(x, window, te.max, dtypes.limits(x.dtype)[0])
     return [peaks] if outputs == 1 else [peaks, _places_of(peaks, x, window, column_major=bool(storage_order))]
 
@@ -83,20 +77,9 @@ def max_unpool(
 
 
 @operator("AveragePool")
-def average_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Tensor:
-    window = plan_window(
-        x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad, ceil_mode=bool(ceil_mode)
-    )
+@forwards_to(_pool_window)
+def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
+    window = _pool_window(x, **attributes)
     counts = [_taps_counted(axis, with_padding=bool(count_include_pad)) for axis in window.axes]
 
     def share(*at: Expr) -> Expr:
@@ -109,7 +92,7 @@ def average_pool(
 
 
 def _taps_counted(axis: WindowAxis, *, with_padding: bool) -> dtypes.Array:
-    """For each position of the window. What `ceil_mode` adds beyond the padding never counts."""
+    """How many taps count at each position of the window. What `ceil_mode` adds beyond the padding never counts."""
     start, end = (-axis.before, axis.extent + axis.after) if with_padding else (0, axis.extent)
     origins = np.arange(axis.positions) * axis.stride - axis.before
     first, last = -((origins - start) // axis.dilation), (end - 1 - origins) // axis.dilation
@@ -126,20 +109,9 @@ def lp_norm(x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 @operator("LpPool")
-def lp_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    p: int = 2,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Tensor:
-    window = plan_window(
-        x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad, ceil_mode=bool(ceil_mode)
-    )
+@forwards_to(_pool_window)
+def lp_pool(x: Tensor, *, p: int = 2, **attributes: Any) -> Tensor:
+    window = _pool_window(x, **attributes)
     return lp_norm(x, p, lambda powers: _pool(powers, window, te.sum, 0))
 
 

@@ -1,13 +1,14 @@
 """The operators that ONNX Runtime's quantiser writes in place of float ones: dequantise, do the work, quantise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
 from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops import activation, normalization, pooling
 from netbake.ops.checks import expect_rank
 from netbake.ops.quantization import dequantize_linear, quantize_linear, single
-from netbake.ops.registry import operator
+from netbake.ops.registry import forwards_to, operator
 from netbake.ops.slicing import concat
 from netbake.te import Tensor
 
@@ -21,32 +22,23 @@ def _quantize(y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Te
     return quantize_linear(y, single("a scale", scale), zero)
 
 
-@operator("com.microsoft.QLinearAdd")
-def qlinear_add(
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor | None,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero: Tensor | None,
-    y_scale: Tensor,
-    y_zero: Tensor | None = None,
-) -> Tensor:
-    return _quantize(_dequantize(a, a_scale, a_zero) + _dequantize(b, b_scale, b_zero), y_scale, y_zero, a)
+def _binary(name: str, formula: Callable[[Tensor, Tensor], Tensor]) -> None:
+    @operator(name)
+    def apply(
+        a: Tensor,
+        a_scale: Tensor,
+        a_zero: Tensor | None,
+        b: Tensor,
+        b_scale: Tensor,
+        b_zero: Tensor | None,
+        y_scale: Tensor,
+        y_zero: Tensor | None = None,
+    ) -> Tensor:
+        return _quantize(formula(_dequantize(a, a_scale, a_zero), _dequantize(b, b_scale, b_zero)), y_scale, y_zero, a)
 
 
-@operator("com.microsoft.QLinearMul")
-def qlinear_mul(
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor | None,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero: Tensor | None,
-    y_scale: Tensor,
-    y_zero: Tensor | None = None,
-) -> Tensor:
-    return _quantize(_dequantize(a, a_scale, a_zero) * _dequantize(b, b_scale, b_zero), y_scale, y_zero, a)
+_binary("com.microsoft.QLinearAdd", lambda a, b: a + b)
+_binary("com.microsoft.QLinearMul", lambda a, b: a * b)
 
 
 @operator("com.microsoft.QLinearWhere")
@@ -61,9 +53,8 @@ def qlinear_where(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    return _quantize(
-        te.where(condition, _dequantize(a, a_scale, a_zero), _dequantize(b, b_scale, b_zero)), y_scale, y_zero, a
-    )
+    y = te.where(condition, _dequantize(a, a_scale, a_zero), _dequantize(b, b_scale, b_zero))
+    return _quantize(y, y_scale, y_zero, a)
 
 
 @operator("com.microsoft.QLinearConcat")
@@ -98,8 +89,8 @@ def qlinear_leaky_relu(
 def qlinear_softmax(
     x: Tensor, x_scale: Tensor, x_zero: Tensor | None, y_scale: Tensor, y_zero: Tensor, *, opset: int, axis: int = -1
 ) -> Tensor:
-    softmax = normalization.softmax if opset >= 13 else normalization.flattened_softmax
-    return _quantize(softmax(_dequantize(x, x_scale, x_zero), axis=axis), y_scale, y_zero, x)
+    axes = axis if opset >= 13 else normalization.axes_from(x, axis)
+    return _quantize(normalization.softmax(_dequantize(x, x_scale, x_zero), axes), y_scale, y_zero, x)
 
 
 def _move_channels(x: Tensor, source: int, destination: int) -> Tensor:
@@ -119,6 +110,7 @@ def qlinear_global_average_pool(
 
 
 @operator("com.microsoft.QLinearAveragePool")
+@forwards_to(pooling.average_pool, without=["dilations"])
 def qlinear_average_pool(
     x: Tensor,
     x_scale: Tensor,
@@ -126,22 +118,9 @@ def qlinear_average_pool(
     y_scale: Tensor,
     y_zero: Tensor | None = None,
     *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
     channels_last: int = 0,
-    count_include_pad: int = 0,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **attributes: Any,
 ) -> Tensor:
     channels = -1 if channels_last else 1
-    y = pooling.average_pool(
-        _move_channels(_dequantize(x, x_scale, x_zero), channels, 1),
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
-    )
+    y = pooling.average_pool(_move_channels(_dequantize(x, x_scale, x_zero), channels, 1), **attributes)
     return _quantize(_move_channels(y, 1, channels), y_scale, y_zero, x)

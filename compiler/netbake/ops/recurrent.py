@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from typing import Any
 
 from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops import activation
 from netbake.ops.checks import expect_choice, expect_shape
-from netbake.ops.registry import operator
+from netbake.ops.registry import forwards_to, operator
 from netbake.ops.slicing import concat, take_ranges
 from netbake.te import Expr, Tensor
 
@@ -86,7 +87,7 @@ def _stack(directions: Sequence[Tensor], axis: int) -> Tensor:
 
 @dataclass(frozen=True)
 class _Weights:
-    """Those of one direction."""
+    """The weights and activation functions of one direction."""
 
     direction: int
     recurrence: Tensor
@@ -98,9 +99,13 @@ class _Weights:
         return self.biases[0] + self.biases[1] if self.biases else None
 
 
+# From the weights of one direction, to the bias of its input projection and its cell.
+CellMaker = Callable[[_Weights], tuple[Tensor | None, Cell]]
+
+
 @dataclass(frozen=True)
 class _Layer:
-    """What the three operators have in common."""
+    """What RNN, GRU and LSTM have in common: their inputs, and after `KW_ONLY` their attributes."""
 
     x: Tensor
     w: Tensor
@@ -109,9 +114,13 @@ class _Layer:
     lengths: Tensor | None
     initial: dict[str, Tensor | None]
     gates: int
-    hidden_size: int | None
-    direction: str
-    layout: int
+    _: KW_ONLY
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    clip: float | None = None
+    direction: str = "forward"
+    hidden_size: int | None = None
+    layout: int = 0
 
     def __post_init__(self) -> None:
         expect_choice("direction", self.direction, _REVERSED)
@@ -127,6 +136,8 @@ class _Layer:
             expect_shape(name, state, [*leading, self.hidden])
         if not self.x.shape[self.layout]:
             raise NetbakeError("the sequence is empty")
+        if self.clip is not None and self.clip <= 0:
+            raise NetbakeError(f"clip must be positive, not {self.clip}")
 
     @property
     def directions(self) -> int:
@@ -140,10 +151,12 @@ class _Layer:
     def hidden(self) -> int:
         return self.r.shape[2]
 
-    def run(
-        self, activations: list[Activation], each: int, make_cell: Callable[[_Weights], tuple[Tensor | None, Cell]]
-    ) -> list[Tensor]:
-        """The outputs of all steps, then each last state. `make_cell` also gives the bias of the input projection."""
+    def clipped(self, x: Tensor) -> Tensor:
+        return x if self.clip is None else te.minimum(te.maximum(x, -self.clip), self.clip)
+
+    def run(self, names: Sequence[str], each: int, make_cell: CellMaker) -> list[Tensor]:
+        """The outputs of all steps, then each last state. Each direction takes `each` of the activations' `names`."""
+        activations = _activations(names, self.activation_alpha, self.activation_beta)
         if len(activations) < each * self.directions:
             raise NetbakeError(f"expected {each * self.directions} activations, not {len(activations)}")
         results = []
@@ -196,13 +209,8 @@ class _Layer:
         )
 
 
-def _clipped(x: Tensor, clip: float | None) -> Tensor:
-    if clip is not None and clip <= 0:
-        raise NetbakeError(f"clip must be positive, not {clip}")
-    return x if clip is None else te.minimum(te.maximum(x, -clip), clip)
-
-
 @operator("RNN", since=7)
+@forwards_to(_Layer)
 def rnn(
     x: Tensor,
     w: Tensor,
@@ -211,23 +219,19 @@ def rnn(
     sequence_lens: Tensor | None = None,
     initial_h: Tensor | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
     activations: Sequence[str] = ("Tanh",) * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
+    **attributes: Any,
 ) -> list[Tensor]:
     def make_cell(weights: _Weights) -> tuple[Tensor | None, Cell]:
         [f] = weights.activations
-        return weights.bias, lambda given, h: [f(_clipped(_project(h, weights.recurrence, given), clip))]
+        return weights.bias, lambda given, h: [f(layer.clipped(_project(h, weights.recurrence, given)))]
 
-    layer = _Layer(x, w, r, b, sequence_lens, {"initial_h": initial_h}, 1, hidden_size, direction, layout)
-    return layer.run(_activations(activations, activation_alpha, activation_beta), 1, make_cell)
+    layer = _Layer(x, w, r, b, sequence_lens, {"initial_h": initial_h}, 1, **attributes)
+    return layer.run(activations, 1, make_cell)
 
 
 @operator("GRU", since=7)
+@forwards_to(_Layer)
 def gru(
     x: Tensor,
     w: Tensor,
@@ -236,14 +240,9 @@ def gru(
     sequence_lens: Tensor | None = None,
     initial_h: Tensor | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
     activations: Sequence[str] = ("Sigmoid", "Tanh") * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
     linear_before_reset: int = 0,
+    **attributes: Any,
 ) -> list[Tensor]:
     def reset_after(weights: _Weights) -> tuple[Tensor | None, Cell]:
         f, g = weights.activations
@@ -251,8 +250,8 @@ def gru(
 
         def cell(given: Tensor, h: Tensor) -> list[Tensor]:
             (xz, xr, xh), (hz, hr, hh) = _split(given, 3), _split(_project(h, weights.recurrence, state_bias), 3)
-            update, reset = f(_clipped(xz + hz, clip)), f(_clipped(xr + hr, clip))
-            return [(1 - update) * g(_clipped(xh + reset * hh, clip)) + update * h]
+            update, reset = f(layer.clipped(xz + hz)), f(layer.clipped(xr + hr))
+            return [(1 - update) * g(layer.clipped(xh + reset * hh)) + update * h]
 
         return input_bias, cell
 
@@ -261,18 +260,18 @@ def gru(
 
         def cell(given: Tensor, h: Tensor) -> list[Tensor]:
             gates = _project(h, _span(weights.recurrence, 0, 0, 2 * size), _span(given, 1, 0, 2 * size))
-            update, reset = _split(f(_clipped(gates, clip)), 2)
+            update, reset = _split(f(layer.clipped(gates)), 2)
             fresh = _project(reset * h, _span(weights.recurrence, 0, 2 * size, size), _span(given, 1, 2 * size, size))
-            return [(1 - update) * g(_clipped(fresh, clip)) + update * h]
+            return [(1 - update) * g(layer.clipped(fresh)) + update * h]
 
         return weights.bias, cell
 
-    layer = _Layer(x, w, r, b, sequence_lens, {"initial_h": initial_h}, 3, hidden_size, direction, layout)
-    functions = _activations(activations, activation_alpha, activation_beta)
-    return layer.run(functions, 2, reset_after if linear_before_reset else reset_before)
+    layer = _Layer(x, w, r, b, sequence_lens, {"initial_h": initial_h}, 3, **attributes)
+    return layer.run(activations, 2, reset_after if linear_before_reset else reset_before)
 
 
 @operator("LSTM", since=7)
+@forwards_to(_Layer)
 def lstm(
     x: Tensor,
     w: Tensor,
@@ -283,14 +282,9 @@ def lstm(
     initial_c: Tensor | None = None,
     p: Tensor | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
     activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
     input_forget: int = 0,
-    layout: int = 0,
+    **attributes: Any,
 ) -> list[Tensor]:
     def make_cell(weights: _Weights) -> tuple[Tensor | None, Cell]:
         f, g, squash = weights.activations
@@ -300,15 +294,15 @@ def lstm(
             *gates, fresh = _split(_project(h, weights.recurrence, given), 4)  # input, output, forget
 
             def gate(number: int, memory: Tensor) -> Tensor:
-                return f(_clipped(gates[number] + peepholes[number] * memory if peepholes else gates[number], clip))
+                return f(layer.clipped(gates[number] + peepholes[number] * memory if peepholes else gates[number]))
 
             admit = gate(0, c)
-            c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(_clipped(fresh, clip))
+            c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(layer.clipped(fresh))
             return [gate(1, c) * squash(c), c]
 
         return weights.bias, cell
 
     initial = {"initial_h": initial_h, "initial_c": initial_c}
-    layer = _Layer(x, w, r, b, sequence_lens, initial, 4, hidden_size, direction, layout)
+    layer = _Layer(x, w, r, b, sequence_lens, initial, 4, **attributes)
     expect_shape("P", p, [layer.directions, 3 * layer.hidden])
-    return layer.run(_activations(activations, activation_alpha, activation_beta), 3, make_cell)
+    return layer.run(activations, 3, make_cell)

@@ -5,11 +5,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_choice, expect_shape
-from netbake.ops.registry import operator
+from netbake.ops.registry import forwards_to, operator
 from netbake.ops.sampling import Tap, confined, expect_pixels, linear_taps, nearest_pixel
 from netbake.ops.window import per_axis
 from netbake.te import Expr, Tensor
@@ -22,7 +23,7 @@ _LARGEST_REGION = 2
 
 @dataclass(frozen=True)
 class _Samples:
-    """Those of one bin along one axis."""
+    """The points at which one bin is sampled, along one axis."""
 
     axis: Var
     count: Expr
@@ -84,28 +85,9 @@ def roi_align(
 
 
 @operator("RoiAlign", since=10)
-def unshifted_roi_align(
-    x: Tensor,
-    rois: Tensor,
-    batch_indices: Tensor,
-    *,
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Tensor:
-    return roi_align(
-        x,
-        rois,
-        batch_indices,
-        coordinate_transformation_mode="output_half_pixel",
-        mode=mode,
-        output_height=output_height,
-        output_width=output_width,
-        sampling_ratio=sampling_ratio,
-        spatial_scale=spatial_scale,
-    )
+@forwards_to(roi_align, without=["coordinate_transformation_mode"])
+def unshifted_roi_align(x: Tensor, rois: Tensor, batch_indices: Tensor, **attributes: Any) -> Tensor:
+    return roi_align(x, rois, batch_indices, coordinate_transformation_mode="output_half_pixel", **attributes)
 
 
 @operator("MaxRoiPool")

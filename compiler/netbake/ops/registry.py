@@ -7,6 +7,7 @@ Inputs are positional, and their annotations say what the function is given:
 - `Tensor | Static`: the values if they are known (indices, exponents), and else a tensor.
 
 Attributes are keyword-only. One called `outputs` is given the number of outputs that the model asks for.
+Those that an operator only passes on to another function are declared there: see `forwards_to`.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import inspect
 import numbers
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -149,6 +150,23 @@ def operator(name: str, *, since: int = 1, widens: bool = True) -> Callable[[F],
         return function
 
     return register
+
+
+def forwards_to(callee: Callable[..., object], *, without: Collection[str] = ()) -> Callable[[F], F]:
+    """Declares that a function's `**keywords` are the keyword-only parameters of `callee`, apart from `without`.
+
+    They take its place in the signature, which then lists the required keywords first, and is otherwise sorted.
+    """
+
+    def declare(function: F) -> F:
+        own, passed = (inspect.signature(f, eval_str=True).parameters.values() for f in (function, callee))
+        inputs = [p for p in own if p.kind < p.KEYWORD_ONLY]
+        keywords = [p for p in (*own, *passed) if p.kind == p.KEYWORD_ONLY and p.name not in without]
+        keywords.sort(key=lambda p: (p.default is not p.empty, p.name))
+        function.__signature__ = inspect.Signature([*inputs, *keywords])  # type: ignore[attr-defined]
+        return function
+
+    return declare
 
 
 def find_operator(name: str, opset: int) -> Operator | None:

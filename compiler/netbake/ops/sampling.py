@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_choice, expect_rank, expect_shape
 from netbake.ops.convolution import conv, kernel_of
-from netbake.ops.registry import Static, operator
+from netbake.ops.registry import Static, forwards_to, operator
 from netbake.ops.resize import cubic_weights
 from netbake.ops.window import plan_window
 from netbake.te import Expr, Tensor, dtypes
@@ -130,6 +130,7 @@ def affine_grid(theta: Tensor, size: Static, *, align_corners: int = 0) -> Tenso
 
 
 @operator("DeformConv", since=19)
+@forwards_to(plan_window, without=["auto_pad"])
 def deform_conv(
     x: Tensor,
     weight: Tensor,
@@ -137,15 +138,13 @@ def deform_conv(
     bias: Tensor | None = None,
     mask: Tensor | None = None,
     *,
-    dilations: Sequence[int] | None = None,
     group: int = 1,
     kernel_shape: Sequence[int] | None = None,
     offset_group: int = 1,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **attributes: Any,
 ) -> Tensor:
     kernel = kernel_of(weight, kernel_shape)
-    window = plan_window(x, kernel, strides=strides, dilations=dilations, pads=pads, auto_pad="NOTSET")
+    window = plan_window(x, kernel, **attributes)
     expect_pixels(x)
     (batch, channels), rank, area = x.shape[:2], len(kernel), math.prod(kernel)
     if offset_group < 1 or channels % offset_group or not channels:

@@ -25,13 +25,11 @@ def resized(shape: Sequence[int], axis: int, *extents: int) -> list[int]:
 def take_ranges(x: Tensor, ranges: dict[int, range]) -> Tensor:
     """The elements at a range of positions along each of some axes."""
     spans = [ranges.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
-    return te.compute(
-        map(len, spans),
-        lambda *at: x[
-            [span.start + i * (span.step if len(span) > 1 else 1) for i, span in zip(at, spans, strict=True)]
-        ],
-        name="slice",
-    )
+
+    def element(*at: Expr) -> Expr:
+        return x[[span.start + i * (span.step if len(span) > 1 else 1) for i, span in zip(at, spans, strict=True)]]
+
+    return te.compute(map(len, spans), element, name="slice")
 
 
 @operator("Slice", widens=False)
@@ -128,12 +126,12 @@ def _padded(x: Tensor, axes: Sequence[int], pads: Static | Sequence[int], mode: 
         if mode == "constant":
             inside = te.all_of((i >= 0) & (i < extent) for i, extent in zip(place, x.shape, strict=True))
             return te.where(inside, x[place], value)
-        return x[[span.start + _folded(i - span.start, len(span), mode) for i, span in zip(place, kept, strict=True)]]
+        return x[[span.start + _inside(i - span.start, len(span), mode) for i, span in zip(place, kept, strict=True)]]
 
     return te.compute(shape, element, name="pad")
 
 
-def _folded(i: Expr, extent: int, mode: str) -> Expr:
+def _inside(i: Expr, extent: int, mode: str) -> Expr:
     """The position inside an axis that stands in for `i`, which may lie outside."""
     (low, high), last = i.bounds, max(extent - 1, 0)
     if mode == "edge" or last == 0 or (low >= 0 and high <= last):

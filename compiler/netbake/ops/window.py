@@ -68,12 +68,12 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) ->
 def plan_window(
     x: Tensor,
     kernel: Sequence[int],
-    *,
-    strides: Sequence[int] | None,
-    dilations: Sequence[int] | None,
-    pads: Sequence[int] | None,
-    auto_pad: str,
     ceil_mode: bool = False,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
 ) -> Window:
     rank = len(kernel)
     if x.ndim != rank + 2:

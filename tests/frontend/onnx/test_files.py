@@ -4,7 +4,8 @@ import onnx
 import pytest
 
 from netbake import NetbakeError
-from netbake.frontend.onnx import external_files, import_onnx
+from netbake.frontend import import_model
+from netbake.frontend.onnx import external_files, read_model
 from support.onnx_graphs import assert_gives, imported, make_model, noise, parse
 
 TEXT = "g (float[4] x) => (float[4] y) { a = Mul(x, v)  y = Add(a, w) }"
@@ -12,8 +13,7 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 
 
 
 def load_weights(path):
-    model = import_onnx(path, shown="model.onnx", dims={}, shapes={}, values={}, locate=path.parent.joinpath)
-    weights = model.builder.finish(model.inputs, model.outputs).weights
+    weights = import_model(path.name, dims={}, locate=path.parent.joinpath).weights
     return {weight.name: load() for weight, load in weights.items()}
 
 
@@ -29,19 +29,20 @@ def save_external(folder, location="data.bin"):
 @pytest.mark.parametrize("location", ["data.bin", "./data.bin", "sub\\..\\data.bin"])
 def test_external_data(tmp_path, location):
     path = save_external(tmp_path, location)
-    assert external_files(path, shown="model.onnx") == ["data.bin"]
+    assert external_files(read_model(path)) == ["data.bin"]
     np.testing.assert_array_equal(load_weights(path)["w"], noise(4, seed=1))
 
 
 @pytest.mark.parametrize("location", ["../data.bin", "a/../../data.bin", "/data.bin", "C:data.bin", "..\\data.bin"])
 def test_external_data_must_be_inside_the_folder(tmp_path, location):
     path = save_external(tmp_path, location)
-    for read in (load_weights, lambda path: external_files(path, shown="model.onnx")):
-        with pytest.raises(NetbakeError, match=r"model\.onnx: .*outside the model's folder"):
-            read(path)
+    with pytest.raises(NetbakeError, match=r"model\.onnx: .*outside the model's folder"):
+        load_weights(path)
+    with pytest.raises(NetbakeError, match="outside the model's folder"):
+        external_files(read_model(path))
 
 
-@pytest.mark.parametrize(("data", "message"), [(None, "cannot read"), (bytes(20), "truncated"), (LFS_POINTER, "LFS")])
+@pytest.mark.parametrize(("data", "message"), [(None, "not exist"), (bytes(20), "truncated"), (LFS_POINTER, "LFS")])
 def test_faulty_external_data(tmp_path, data, message):
     path = save_external(tmp_path)
     (tmp_path / "data.bin").unlink()

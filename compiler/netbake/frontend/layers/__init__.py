@@ -1,22 +1,12 @@
 """The ops of a spec: a table from PyTorch's layers onto ONNX operators. Importing a family registers it."""
 
 from netbake.errors import NetbakeError
-from netbake.frontend.layers import dense, recurrent, simple, spatial
+from netbake.frontend.layers import dense, recurrent, simple, spatial  # noqa: F401
 from netbake.frontend.layers.layer import BUILT_IN, LayerType
 from netbake.frontend.layers.operators import OperatorLayer
 from netbake.ops.registry import NEWEST_OPSET, Operator, find_operator, operator_names
 
-__all__ = [
-    "BUILT_IN",
-    "LayerType",
-    "dense",
-    "find_layer_type",
-    "is_exact_op",
-    "op_names",
-    "recurrent",
-    "simple",
-    "spatial",
-]
+__all__ = ["BUILT_IN", "LayerType", "find_layer_type", "is_exact_op", "op_names"]
 
 
 def find_layer_type(op: str, opset: int) -> LayerType | None:

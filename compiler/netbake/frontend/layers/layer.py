@@ -114,18 +114,12 @@ class LayerType(Protocol):
     def apply(self, layer: Layer, inputs: Sequence[Operand | None], keys: Section) -> Results: ...
 
 
-@dataclass(frozen=True)
 class BuiltIn:
-    name: str
-    function: Callable[..., Operand | Results]
-
-    @cached_property
-    def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function, eval_str=True).parameters.values())[1:]
-
-    @cached_property
-    def _inputs(self) -> list[inspect.Parameter]:
-        return [param for param in self._parameters if param.kind != param.KEYWORD_ONLY]
+    def __init__(self, name: str, function: Callable[..., Operand | Results]) -> None:
+        self.name, self.function = name, function
+        _, *self._parameters = inspect.signature(function, eval_str=True).parameters.values()
+        self._inputs = [param for param in self._parameters if param.kind != param.KEYWORD_ONLY]
+        self.takes_inputs = bool(self._inputs)
 
     @cached_property
     def keys(self) -> type[Section]:
@@ -135,10 +129,6 @@ class BuiltIn:
             if param.kind == param.KEYWORD_ONLY
         }
         return create_model(self.name, __base__=Section, __doc__=self.function.__doc__, **fields)
-
-    @property
-    def takes_inputs(self) -> bool:
-        return bool(self._inputs)
 
     def apply(self, layer: Layer, inputs: Sequence[Operand | None], keys: Section) -> Results:
         given = [operand for operand in inputs if operand is not None]

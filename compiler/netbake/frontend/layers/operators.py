@@ -72,14 +72,11 @@ def numbered(results: Sequence[Tensor]) -> Results:
 
 @functools.lru_cache(maxsize=512)
 def _keys_of(operator: Operator) -> type[Section]:
-    # A plugin may leave out annotations, and then the default shows the type.
-    attributes = {
-        name: (
-            type(param.default) if param.annotation is param.empty else param.annotation,
-            param.default is param.empty,
-        )
-        for name, param in operator.attributes.items()
-    }
+    attributes = {}
+    for name, param in operator.attributes.items():
+        # A plugin may leave out annotations, and then the default shows the type.
+        annotation = type(param.default) if param.annotation is param.empty else param.annotation
+        attributes[name] = annotation, param.default is param.empty
     return attribute_keys(operator.name, attributes)
 
 

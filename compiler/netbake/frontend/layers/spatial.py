@@ -1,12 +1,14 @@
 """Convolution and pooling."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from netbake.errors import NetbakeError
 from netbake.frontend.layers.layer import Layer, built_in, expect_floats
-from netbake.frontend.spec.values import Count, Extent, Several
+from netbake.frontend.spec.values import Count, Extent, as_list
+from netbake.ops.registry import forwards_to
 from netbake.te import Tensor
 
 
@@ -15,50 +17,53 @@ def _word_or_sizes(value: Any, sizes: ValidatorFunctionWrapHandler) -> Any:
 
 
 # One size for every axis, or a size for each.
-Counts = Annotated[Several[Count], Field(min_length=1)]
-Extents = Annotated[Several[Extent], Field(min_length=1)]
+Counts = Annotated[tuple[Count, ...], Field(min_length=1), BeforeValidator(as_list)]
+Extents = Annotated[tuple[Extent, ...], Field(min_length=1), BeforeValidator(as_list)]
 Padding = Annotated[Extents, WrapValidator(_word_or_sizes, json_schema_input_type=Extents | Literal["same", "valid"])]
 
 _AXES = {1: "batch, channels, length", 2: "batch, channels, height, width"}
-_ONE, _ZERO = [1], [0]
 
 
-def _per_axis(x: Tensor, key: str, sizes: list[int]) -> tuple[int, ...]:
+def _per_axis(x: Tensor, key: str, sizes: tuple[int, ...]) -> tuple[int, ...]:
     rank = x.ndim - 2
     if len(sizes) not in (1, rank):
         raise NetbakeError(f'"{key}" has {len(sizes)} sizes, but the layer is {rank}-dimensional')
-    return tuple(sizes * (rank // len(sizes)))
+    return sizes * (rank // len(sizes))
 
 
-def _check_groups(x: Tensor, channels: int, groups: int) -> None:
-    if x.shape[1] % groups or channels % groups:
-        raise NetbakeError(f"{groups} groups do not divide both {x.shape[1]} input and {channels} output channels")
+@dataclass(frozen=True, kw_only=True)
+class _Filters:
+    """The keys that plain and transposed convolutions share."""
 
+    channels: Count
+    kernel: Counts
+    stride: Counts = (1,)
+    dilation: Counts = (1,)
+    groups: Count = 1
+    bias: bool = True
 
-def _filters(layer: Layer, x: Tensor, shape: tuple[int, ...], channels: int, bias: bool) -> list[Tensor]:
-    why = f"The layer says `channels: {channels}` and `kernel: {list(shape[2:])}`, and reads {x.shape[1]} channels"
-    weights = [layer.weight("weight", shape, x.dtype, why)]
-    return [*weights, layer.weight("bias", [channels], x.dtype, why, unless="bias: false")] if bias else weights
+    def sizes(self, x: Tensor) -> list[tuple[int, ...]]:
+        """The kernel, the stride and the dilation along each spatial axis of `x`."""
+        return [_per_axis(x, key, getattr(self, key)) for key in ("kernel", "stride", "dilation")]
+
+    def apply(self, layer: Layer, op: str, x: Tensor, **attributes: tuple[int, ...]) -> Tensor:
+        (taps, strides, dilations), depth, channels, groups = self.sizes(x), x.shape[1], self.channels, self.groups
+        if depth % groups or channels % groups:
+            raise NetbakeError(f"{groups} groups do not divide both {depth} input and {channels} output channels")
+        leading = (channels, depth // groups) if op == "Conv" else (depth, channels // groups)
+        why = f"The layer says `channels: {channels}` and `kernel: {list(taps)}`, and reads {depth} channels"
+        weight = layer.weight("weight", (*leading, *taps), x.dtype, why)
+        bias = [layer.weight("bias", [channels], x.dtype, why, unless="bias: false")] if self.bias else []
+        return layer.call(op, x, weight, *bias, strides=strides, dilations=dilations, group=groups, **attributes)
 
 
 def _define_convolution(rank: int) -> None:
     @built_in(f"conv{rank}d")
-    def convolution(
-        layer: Layer,
-        x: Tensor,
-        *,
-        channels: Count,
-        kernel: Counts,
-        stride: Counts = _ONE,
-        padding: Padding = _ZERO,
-        dilation: Counts = _ONE,
-        groups: Count = 1,
-        bias: bool = True,
-    ) -> Tensor:
+    @forwards_to(_Filters)
+    def convolution(layer: Layer, x: Tensor, *, padding: Padding = (0,), **keys: Any) -> Tensor:
         expect_floats(x, _AXES[rank])
-        _check_groups(x, channels, groups)
-        taps, strides = _per_axis(x, "kernel", kernel), _per_axis(x, "stride", stride)
-        dilations = _per_axis(x, "dilation", dilation)
+        filters = _Filters(**keys)
+        taps, strides, dilations = filters.sizes(x)
         if not isinstance(padding, str):
             pads = _per_axis(x, "padding", padding) * 2
         elif padding == "same" and max(strides) > 1:
@@ -66,33 +71,20 @@ def _define_convolution(rank: int) -> None:
         else:
             totals = [(size - 1) * step if padding == "same" else 0 for size, step in zip(taps, dilations, strict=True)]
             pads = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
-        filters = _filters(layer, x, (channels, x.shape[1] // groups, *taps), channels, bias)
-        return layer.call("Conv", x, *filters, strides=strides, pads=pads, dilations=dilations, group=groups)
+        return filters.apply(layer, "Conv", x, pads=pads)
 
 
 @built_in("conv_transpose2d")
+@forwards_to(_Filters)
 def conv_transpose2d(
-    layer: Layer,
-    x: Tensor,
-    *,
-    channels: Count,
-    kernel: Counts,
-    stride: Counts = _ONE,
-    padding: Extents = _ZERO,
-    output_padding: Extents = _ZERO,
-    dilation: Counts = _ONE,
-    groups: Count = 1,
-    bias: bool = True,
+    layer: Layer, x: Tensor, *, padding: Extents = (0,), output_padding: Extents = (0,), **keys: Any
 ) -> Tensor:
     expect_floats(x, _AXES[2])
-    _check_groups(x, channels, groups)
-    strides, dilations = _per_axis(x, "stride", stride), _per_axis(x, "dilation", dilation)
-    extra = _per_axis(x, "output_padding", output_padding)
+    filters, extra = _Filters(**keys), _per_axis(x, "output_padding", output_padding)
+    _, strides, dilations = filters.sizes(x)
     if any(size >= max(steps) for size, *steps in zip(extra, strides, dilations, strict=True)):
         raise NetbakeError('"output_padding" must be less than the stride or the dilation')
-    filters = _filters(layer, x, (x.shape[1], channels // groups, *_per_axis(x, "kernel", kernel)), channels, bias)
-    window = {"strides": strides, "dilations": dilations, "pads": _per_axis(x, "padding", padding) * 2}
-    return layer.call("ConvTranspose", x, *filters, **window, output_padding=extra, group=groups)
+    return filters.apply(layer, "ConvTranspose", x, pads=_per_axis(x, "padding", padding) * 2, output_padding=extra)
 
 
 def _define_pool(name: str, rank: int, op: str, **attributes: int) -> None:
@@ -103,7 +95,7 @@ def _define_pool(name: str, rank: int, op: str, **attributes: int) -> None:
         *,
         kernel: Counts,
         stride: Counts | None = None,
-        padding: Extents = _ZERO,
+        padding: Extents = (0,),
         ceil_mode: bool = False,
     ) -> Tensor:
         expect_floats(x, _AXES[rank])

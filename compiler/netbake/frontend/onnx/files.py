@@ -12,7 +12,6 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from netbake.errors import NetbakeError, blame
-from netbake.frontend.files import LFS_POINTER
 from netbake.frontend.limits import check_tensor
 from netbake.graph.builder import Loader
 from netbake.ops.casting import element_type
@@ -22,17 +21,13 @@ from netbake.te.dtypes import Array
 Locate = Callable[[str], Path]
 
 MAX_FILE_BYTES = 2**31 - 1  # Protocol Buffers' own limit
-_LFS_ERROR = "is a Git LFS pointer, not the data that it stands for"
-_LFS_HINT = "Run `git lfs pull`."
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise NetbakeError("an ONNX file holds 2 GiB at most", hint="Save the weights as external data.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise NetbakeError(f"cannot read the model: {error.strerror}") from None
+    """Like the files of external data, `path` comes from `find`, which has checked that it can be read."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise NetbakeError("an ONNX file holds 2 GiB at most", hint="Save the weights as external data.")
+    data = path.read_bytes()
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError:
@@ -40,14 +35,14 @@ def read_model(path: Path) -> onnx.ModelProto:
     # A file cut between two fields still parses, but the opsets come after the graph.
     if not model.HasField("graph") or (model.ir_version >= 3 and not model.opset_import):
         raise _not_a_model(data)
-    _mend_text(model)
+    _decode_text(model)
     return model
 
 
-def _mend_text(message: Message) -> None:
+def _decode_text(message: Message) -> None:
     """Protocol Buffers gives bytes for text that is not UTF-8, which some exporters write."""
 
-    def mended(text: str | bytes) -> str:
+    def decoded(text: str | bytes) -> str:
         return text if isinstance(text, str) else text.decode(errors="backslashreplace")
 
     if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
@@ -58,18 +53,16 @@ def _mend_text(message: Message) -> None:
     for field, value in fields:
         if field.type == field.TYPE_MESSAGE:
             for part in [value] if isinstance(value, Message) else value:
-                _mend_text(part)
+                _decode_text(part)
         elif field.type == field.TYPE_STRING and isinstance(value, bytes):
-            setattr(message, field.name, mended(value))
+            setattr(message, field.name, decoded(value))
         elif field.type == field.TYPE_STRING and not isinstance(value, str):
-            value[:] = map(mended, list(value))
+            value[:] = map(decoded, list(value))
 
 
 def _not_a_model(data: bytes) -> NetbakeError:
     if not data:
         return NetbakeError("the file is empty")
-    if data.startswith(LFS_POINTER):
-        return NetbakeError(f"the file {_LFS_ERROR}", hint=_LFS_HINT)
     if data.startswith((b"PK\x03\x04", b"\x80")):
         hint = "Convert a PyTorch model with torch.onnx.export; unpack an archive first."
         return NetbakeError("the file is a zip archive or a pickle, not an ONNX model", hint=hint)
@@ -78,8 +71,8 @@ def _not_a_model(data: bytes) -> NetbakeError:
     return NetbakeError("the file is truncated, damaged or not an ONNX model")
 
 
-def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Every tensor in the model, its subgraphs and its functions."""
+def external_files(model: onnx.ModelProto) -> list[str]:
+    """The files that hold the external data of a model, its subgraphs and its functions, relative to its folder."""
 
     def in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from graph.initializer
@@ -93,8 +86,8 @@ def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
             if attribute.HasField("g"):
                 yield from in_graph(attribute.g)
 
-    yield from in_graph(model.graph)
-    yield from in_nodes(node for function in model.functions for node in function.node)
+    tensors = [*in_graph(model.graph), *in_nodes(node for function in model.functions for node in function.node)]
+    return [location for location in dict.fromkeys(map(external_location, tensors)) if location]
 
 
 def external_location(tensor: onnx.TensorProto) -> str | None:
@@ -153,14 +146,7 @@ def _open_external(tensor: onnx.TensorProto, name: str, location: str, locate: L
     if not offset.isdecimal() or length != str(size):
         raise NetbakeError(f'"{name}" takes {size} bytes, but its external data has {length} at offset {offset}')
     path = locate(location)
-    try:
-        with path.open("rb") as file:
-            start, available = file.read(len(LFS_POINTER)), path.stat().st_size
-    except OSError as error:
-        raise NetbakeError(f'cannot read the external data "{location}": {error.strerror}') from None
-    if start == LFS_POINTER:
-        raise NetbakeError(f'"{location}" {_LFS_ERROR}', hint=_LFS_HINT)
-    if available < (end := int(offset) + size):
+    if (available := path.stat().st_size) < (end := int(offset) + size):
         raise NetbakeError(f'"{location}" is truncated: it has {available} bytes, and "{name}" ends at {end}')
 
     def read() -> Array:

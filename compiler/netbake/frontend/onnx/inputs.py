@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ import numpy as np
 import onnx
 
 from netbake.errors import NetbakeError, blame
-from netbake.frontend.spec.document import place_of
+from netbake.frontend.spec.document import as_yaml, place_of
 from netbake.ops.casting import element_type
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
@@ -85,11 +84,6 @@ def fix_value(info: onnx.ValueInfoProto, value: Any, dims: Mapping[str, int], sh
     return array
 
 
-def as_key(name: str) -> str:
-    """A name as a key in YAML."""
-    return name if re.fullmatch(r"[\w./]+", name) else json.dumps(name, ensure_ascii=False)
-
-
 def _check_shape(info: onnx.ValueInfoProto, shape: Sequence[int]) -> None:
     declared = declared_shape(info)
     if declared is not None and (
@@ -108,10 +102,10 @@ def _unfixed_error(unfixed: Mapping[str, Sequence[Dimension] | None]) -> Netbake
     nameless = {name: shape for name, shape in unfixed.items() if shape is None or None in shape}
     lines = ["Shapes are fixed when a model is built. Add to its spec, with the sizes that you need:"]
     if names:
-        lines.append(f"  dims: {{{', '.join(f'{as_key(name)}: 1' for name in names)}}}")
+        lines.append(f"  dims: {{{', '.join(f'{as_yaml(name)}: 1' for name in names)}}}")
     if nameless:
         lines.append("  inputs:")
     for name, shape in nameless.items():
-        lines.append(f"    {as_key(name)}: {{shape: {[dim if isinstance(dim, int) else 1 for dim in shape or [1]]}}}")
+        lines.append(f"    {as_yaml(name)}: {{shape: {[dim if isinstance(dim, int) else 1 for dim in shape or [1]]}}}")
     listed = ", ".join(f'"{name}" {_show(shape)}' for name, shape in unfixed.items())
     return NetbakeError(f"the shape is not fixed for the input {listed}", hint="\n".join(lines))

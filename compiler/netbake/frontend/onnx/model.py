@@ -12,11 +12,11 @@ import onnx
 from netbake import te
 from netbake.errors import NetbakeError, blame, suggest
 from netbake.frontend.limits import check_tensor
-from netbake.frontend.onnx.files import Locate, external_location, read_model, stored_tensors
+from netbake.frontend.onnx.files import Locate
 from netbake.frontend.onnx.importer import Importer
-from netbake.frontend.onnx.inputs import as_key, declared_shape, fix_shapes, fix_value, input_type
+from netbake.frontend.onnx.inputs import declared_shape, fix_shapes, fix_value, input_type
 from netbake.frontend.onnx.scope import Value
-from netbake.frontend.spec.document import place_of
+from netbake.frontend.spec.document import as_yaml, place_of
 from netbake.graph.builder import GraphBuilder, NotConstantError
 from netbake.te import Tensor
 
@@ -31,29 +31,6 @@ class OnnxModel:
     dimensions: frozenset[str]  # the names that `dims` may give sizes to
 
 
-def external_files(path: Path, *, shown: str) -> list[str]:
-    """The files that hold a model's external data, relative to its folder."""
-    with blame(place=shown):
-        locations = map(external_location, stored_tensors(read_model(path)))
-        return [location for location in dict.fromkeys(locations) if location]
-
-
-def import_onnx(
-    path: Path,
-    *,
-    shown: str,
-    dims: Mapping[str, int],
-    shapes: Mapping[str, Sequence[int]],
-    values: Mapping[str, Any],
-    locate: Locate,
-    outputs: Sequence[str] | None = None,
-) -> OnnxModel:
-    """Imports what `outputs` need, or else all. Errors call the file `shown`, and `locate` finds external data."""
-    with blame(place=shown):
-        model = read_model(path)
-    return import_proto(model, shown=shown, dims=dims, shapes=shapes, values=values, locate=locate, outputs=outputs)
-
-
 def import_proto(
     model: onnx.ModelProto,
     *,
@@ -64,7 +41,7 @@ def import_proto(
     locate: Locate = Path,
     outputs: Sequence[str] | None = None,
 ) -> OnnxModel:
-    """`import_onnx` for a model in memory."""
+    """Imports what `outputs` need, or else all. Errors call the file `shown`, and `locate` finds external data."""
     with blame(place=shown):
         graph, builder = model.graph, GraphBuilder()
         infos = {info.name: info for info in graph.input}
@@ -87,7 +64,7 @@ def import_proto(
         try:
             results = Importer(model, builder, locate, shown).run(given, _chosen_outputs(graph, outputs))
         except NotConstantError as error:
-            lines = [f"    {as_key(name)}: {{value: ...}}" for name in error.inputs]
+            lines = [f"    {as_yaml(name)}: {{value: ...}}" for name in error.inputs]
             error.hint = "\n".join(["If what decides it never changes, fix that in the spec:", "  inputs:", *lines])
             raise
         names = (dim for info in graph.input for dim in declared_shape(info) or () if isinstance(dim, str))

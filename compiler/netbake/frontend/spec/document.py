@@ -5,6 +5,7 @@ YAML's own guesses would read the name `no` as a boolean, `1.10` as 1.1, `010` a
 
 from __future__ import annotations
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,7 @@ from netbake.frontend import limits
 
 
 class Text(str):
-    """A scalar. Accents and spaces have two spellings, so names use one; only a path needs what was `written`."""
+    """A scalar. Accents and no-break spaces are normalised so that names compare equal. Paths use it as `written`."""
 
     written: str
     place: str
@@ -54,6 +55,14 @@ Value: TypeAlias = Text | Items | Fields | None
 def place_of(text: str) -> str:
     """Where the spec has a name, if it comes from a spec."""
     return text.place if isinstance(text, Text) else ""
+
+
+def as_yaml(text: str) -> str:
+    """Any text as a YAML scalar, in quotes if it needs them."""
+    if re.fullmatch(r"[\w/][\w./-]*|\.\./[\w./-]+", text) and text.lower() != "null":
+        return text
+    quoted = json.dumps(text, ensure_ascii=False)
+    return "".join(character if character.isprintable() else f"\\U{ord(character):08x}" for character in quoted)
 
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -97,7 +106,7 @@ def parse(data: bytes, shown: str) -> Value:
 
 
 def _decode(data: bytes, shown: str) -> str:
-    # What is no text has a control character, which `parse` then points out.
+    # A binary file is read as Latin-1, so that `parse` can point out its first control character.
     encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"] or "latin-1"
     try:
         return data.decode(encoding).replace("\ufeff", "")  # joining files brings byte-order marks

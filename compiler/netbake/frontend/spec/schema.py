@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator
 
 from netbake.errors import NetbakeError, blame
 from netbake.frontend.files import Download, Reference, resolve
@@ -44,18 +44,7 @@ def reference(referrer: Reference, file: Text | Fields) -> Reference:
     return Download(remote.url, remote.sha256)
 
 
-class Mapped(Section):
-    """A section in which a key with nothing after it is as good as absent."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_empty(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return {key: item for key, item in value.items() if item is not None or key not in cls.key_names()}
-
-
-class Input(Mapped):
+class Input(Section):
     shape: list[Name] | None = None
     """Sizes, or names from `dims`."""
     dtype: DType | None = None
@@ -64,7 +53,7 @@ class Input(Mapped):
     """Fixes the input, which leaves the interface."""
 
 
-class LayerKeys(Mapped):
+class LayerKeys(Section):
     """The keys that every layer has."""
 
     op: Name
@@ -79,7 +68,7 @@ class LayerKeys(Mapped):
     """Chains the layer this many times, as name.0, name.1, …"""
 
 
-class Block(Mapped):
+class Block(Section):
     """Layers that are used together, as one op."""
 
     args: dict[Name, Any] = Field(default_factory=dict)
@@ -87,7 +76,7 @@ class Block(Mapped):
     layers: list[Unchecked] = Field(min_length=1)
 
 
-class Spec(Mapped):
+class Spec(Section):
     """A netbake model: a list of layers, or an imported ONNX file."""
 
     version: Count = VERSION

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from netbake.errors import NetbakeError, suggest
@@ -20,6 +20,14 @@ class Section(BaseModel):
     @classmethod
     def key_names(cls) -> list[str]:
         return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty(cls, value: Any) -> Any:
+        """A key with nothing after it counts as absent."""
+        if not isinstance(value, dict):
+            return value
+        return {key: item for key, item in value.items() if item is not None or key not in cls.key_names()}
 
 
 S = TypeVar("S", bound=Section)
@@ -47,7 +55,7 @@ def validate(
     try:
         return model.model_validate(document, context=dims)
     except ValidationError as error:
-        # A mistyped key is also a missing one, and the first is the better story.
+        # A mistyped key is also a missing one, and naming the typo helps more.
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         raise _explain(fault, model, document, other_keys) from None
 

@@ -57,18 +57,13 @@ def _numbers(value: object) -> Numbers:
 
 def _size(value: object, info: ValidationInfo) -> object:
     """Puts a named dimension's size in its place."""
-    if not is_dimension_name(value):
+    if not isinstance(value, Text) or re.fullmatch(r"[-+\d.\s]*", value):
         return value
-    assert isinstance(value, Text)
     dims = info.context or {}
     if value not in dims:
         hint = f"Add `dims: {{{value}: 1}}` to the spec, with the size that you need. {suggest(value, dims)}"
         raise NetbakeError(f'the dimension "{value}" has no size', place=value.place, hint=hint.strip())
     return dims[value]
-
-
-def is_dimension_name(value: object) -> bool:
-    return isinstance(value, Text) and re.fullmatch(r"[-+\d.\s]*", value) is None
 
 
 def _url(value: object) -> str:
