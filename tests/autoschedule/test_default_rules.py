@@ -1,15 +1,12 @@
 """Default schedules at every vector width, at sizes that leave tails, against ONNX Runtime."""
 
 import random
-import re
 
 import numpy as np
 import pytest
 from onnx import helper
 
-from netbake import Schedule, Target
-from netbake.autoschedule import Goal, default_schedule
-from netbake.passes.optimize import optimize
+from netbake import Target
 from netbake.run.model import compile_imported
 from support.onnx_graphs import imported, make_model, noise, run_onnxruntime
 
@@ -63,10 +60,9 @@ def test_products_of_two_activations(key, transposed):
 
 
 @pytest.mark.parametrize("transposed", [0, 1])
-def test_operands_with_distant_rows_are_copied_first(transposed):
+def test_large_operands_with_distant_rows(transposed):
     inputs = {"a": noise(*[131, 67][:: -1 if transposed else 1]), "b": noise(67, 133)}
-    report = check([helper.make_node("Gemm", ["a", "b"], ["y"], transA=transposed)], inputs, {}, "avx2")
-    assert report["arena_bytes"] > inputs["b"].nbytes
+    check([helper.make_node("Gemm", ["a", "b"], ["y"], transA=transposed)], inputs, {}, "avx2")
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -114,23 +110,6 @@ def test_random_convolutions(seed):
 def test_winograd_is_chosen_by_shape(key, shape, channels, pads, algorithm):
     report = check(*sandwich(shape, channels, [3, 3], pads=pads), key)
     assert [kernel["algorithm"] for kernel in report["kernels"]] == ["direct", algorithm, "direct"]
-
-
-def tiles_of(nodes, inputs, constants):
-    """The rule's pick for each block that reduces, with AVX-512, as (rows, vectors)."""
-    picks = []
-    for kernel in optimize(imported(make_model(nodes, inputs, constants, ["y"])).graph).kernels:
-        with Target("x86-64-v4"):
-            default_schedule(schedule := Schedule(kernel.function), Goal())
-        labels = re.findall(r"decision=.(\d+) rows of [\w.]+, (\d+) vectors", schedule.trace.as_python())
-        picks += [tuple(map(int, label)) for label in labels]
-    return picks
-
-
-@pytest.mark.parametrize(("depth", "rows"), [(1000, 14), (1024, 7)])
-def test_rows_a_page_apart_do_not_outnumber_the_ways_of_the_cache(depth, rows):
-    node = helper.make_node("MatMul", ["x", "w"], ["y"])
-    assert tiles_of([node], {"x": noise(28, depth)}, {"w": noise(depth, 32)}) == [(rows, 2)]
 
 
 @pytest.mark.parametrize("width", [8, 24])

@@ -26,12 +26,15 @@ class Syntax(NamedTuple):
     spill: str = r"(16|32|64)-byte (Folded )?(Spill|Reload)"
 
 
+HELIUM = "llvm -mtriple=thumbv8.1m.main-none-eabihf -mcpu=cortex-m55"
 TARGETS = {
     "x86-64-v4": Syntax(r"vfn?m(add|sub)\d+ps\s.*%zmm"),
     "x86-64-v3": Syntax(r"vfn?m(add|sub)\d+ps\s.*%ymm"),
     "x86-64 -mcpu=sandybridge": Syntax(r"vmulps\s.*%ymm"),
     "x86-64": Syntax(r"mulps\s.*%xmm"),
     "aarch64": Syntax(r"fml[as]\s+v\d+\.4s"),
+    HELIUM: Syntax(r"v(fma|mul)\.f32\s+q", r"v(fma|mul|mla)\.f32"),
+    "llvm -mtriple=wasm32-wasi -mattr=+simd128": Syntax(r"f32x4\.mul", r"f32(x4)?\.mul"),
 }
 
 
@@ -81,7 +84,7 @@ def innermost_loops(family, target, folder):
     machine = llvm.target_machine.__wrapped__(Target(target).machine)
     machine.set_asm_verbosity(True)
     assembly = machine.emit_assembly(optimized_module(source.read_text(), Target(target)))
-    blocks = re.split(r"^(?=\.LBB\d+_\d+:|(?:#|//) %bb\.\d+:)", assembly, flags=re.MULTILINE)
+    blocks = re.split(r"^(?=\.LBB\d+_\d+:|(?:#|//|@) %bb\.\d+:)", assembly, flags=re.MULTILINE)
     loops = {re.match(r"\.L(\w+)", block)[1]: block for block in blocks if "This Inner Loop Header" in block}
     for block in blocks:
         if (header := re.search(r"in Loop: Header=(\w+)", block)) and header[1] in loops:
@@ -91,7 +94,8 @@ def innermost_loops(family, target, folder):
 
 def faults(loops, syntax):
     """Of the loop with the most multiplications, which is the whole tile. The others are tails and borders."""
-    products = [loop for loop in loops if "div" not in loop]  # not the polynomials of activations
+    # Activations divide, and Winograd's transforms subtract.
+    products = [loop for loop in loops if not re.search(r"div|sub(ps|\.f32)|(f|x4\.)sub", loop)]
     hottest = max(products, key=lambda loop: len(re.findall(syntax.any, loop)))
     whole, total, spills = (len(re.findall(pattern, hottest)) for pattern in syntax)
     checks = {"too few products": whole < 4, "narrow products": whole < 0.9 * total, "spills": spills > 0}
@@ -101,8 +105,6 @@ def faults(loops, syntax):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_hot_loops_multiply_whole_vectors_and_do_not_spill(family, target, tmp_path):
-    if (family, target) == ("first layer", "x86-64"):
-        pytest.xfail("with no fused multiply-add, its unrolled taps spill")
     assert faults(innermost_loops(family, target, tmp_path), TARGETS[target]) == []
 
 

@@ -36,17 +36,14 @@ def test_a_core_with_128_bit_vectors_and_no_cache_is_one_row(monkeypatch):
     model, loops = lowered("native -keys=made-up")
     [expected] = run_onnxruntime(NETWORK, INPUTS)
     np.testing.assert_allclose(model.run(INPUTS)["y"], expected, rtol=0, atol=1e-5 * np.abs(expected).max())
-    assert set(re.findall(r"_total\[\d+ :\+ (\d+)\] = fma", loops)) == {"4"}
-    assert max(map(int, re.findall(r"_total\[(\d+) :\+ 4\] = fma", loops))) < 4 * 12
+    assert set(re.findall(r"output_total\[\d+ :\+ (\d+)\] = fma", loops)) == {"4"}
+    assert max(map(int, re.findall(r"output_total\[(\d+) :\+ 4\] = fma", loops))) < 4 * 12
     assert "prefetch" not in loops
-    assert {kernel["algorithm"] for kernel in model.report["kernels"]} == {"direct"}
 
 
 def test_the_same_core_with_caches_uses_them(monkeypatch):
     monkeypatch.setitem(cores.CORES, "made-up", cores.Core(vector_bytes=16, registers=12))
-    model, loops = lowered("native -keys=made-up")
-    assert "prefetch" in loops
-    assert "winograd4" in {kernel["algorithm"] for kernel in model.report["kernels"]}
+    assert "prefetch" in lowered("native -keys=made-up")[1]
 
 
 @pytest.mark.parametrize("core", cores.CORES.values(), ids=cores.CORES)

@@ -8,37 +8,32 @@ from collections.abc import Sequence
 from netbake.autoschedule.algorithm import Goal
 from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.copies import operands_to_copy, place_copy
-from netbake.autoschedule.cost import formula_cost
+from netbake.autoschedule.cost import STORE_LOADS, formula_cost
 from netbake.autoschedule.nest import Access, Nest
 from netbake.autoschedule.tile import Tile, choose_tile
-from netbake.schedule.loops import runs_in_parallel
 from netbake.schedule.state import LoopKind
 from netbake.te.expr import Var
 
-# Steps of a reduction that one loop body may hold: enough to hide the loop, few enough to compile at once.
-MAX_UNROLLED_STEPS = 96
-# Handing out a loop and waiting for it takes about a microsecond, which is this many operations on elements.
-MIN_PARALLEL_WORK = 200_000
-TASKS_PER_THREAD = 4
-MIN_BALANCE = 0.85
-MAX_TAPS = 7
+# Figures are from benchmarks/rules.py: how much slower another value is, with AVX-512 and with AVX2.
+MAX_UNROLLED_STEPS = 96  # in one loop body. With 48: 11% and 0%; 192 gains 4% and 0%, for twice the code to compile
+MAX_TAPS = 7  # in a loop of the reduction that is unrolled. With 3: 13% and 23%
+FEW_PANELS = 1 / 2  # of the level-1 cache: panels that fit there are the inner loop. With 0: 3% and 0%
+CHUNK_SHARE = 1 / 2  # of the level-2 cache, for the rows that use one panel. With 4: 4% and 1%; with 1/8, no change
+PREFETCH_SHARE = 1 / 4  # of the level-2 cache: smaller weights may still be there. With no prefetch: 12% and 11%
+MIN_STORED_ROWS = 3  # for a transposed store. With none: 5% and 0%; with 2: 19% on AVX2
+# On two threads. Handing out a loop takes about a microsecond.
+MIN_PARALLEL_WORK = 200_000  # operations. With a tenth: 72%; with ten times: 42%
+TASKS_PER_THREAD = 4  # With a task for each iteration: 44%
+MIN_BALANCE = 0.85  # the share of threads that a loop keeps busy. Two gain nothing by it; more would be left idle
+# When optimising for size. With 16, a keyword spotter for Cortex-M4 has 14% more code, and 41% fewer instructions.
 SIZE_REGISTERS = 8
-DEPTHWISE = True
-FULL = True
-LINES = True
-NARROW = True
-LONG_FORMULA = 8
-FEW_PANELS = 1 / 2
-CHUNK_SHARE = 1 / 2
-PREFETCH_SHARE = 1 / 4
-MIN_STORED_ROWS, MAX_STORED_ROWS = 3, 32
 
 
 def arrange_block(nest: Nest, goal: Goal) -> None:
     """Arranges the block's free loops, and those of any block that it adds to copy an operand."""
     nest.canonicalize_loops()
     tile, threads = choose_tile(nest, SIZE_REGISTERS if goal.is_size else None), threads_for(nest, goal)
-    copied = operands_to_copy(nest, tile.vector_loop, goal)
+    copied = operands_to_copy(nest, tile.vector_loop)
     if nest.reduction_loops:
         _arrange_reduction(nest, tile, threads, goal)
     else:
@@ -59,21 +54,18 @@ def transpose_store(nest: Nest) -> None:
     strides = {var: nest.destination.stride(var) for var in stage.tile if var.extent > 1}
     if any(stage.kind(var) is LoopKind.VECTORIZED and stride != 1 for var, stride in strides.items()):
         for rows in (var for var, stride in strides.items() if stage.kind(var) is LoopKind.UNROLLED and stride == 1):
-            if nest.choose("transposed store", MIN_STORED_ROWS <= rows.extent <= MAX_STORED_ROWS, [True, False]):
+            if nest.choose("transposed store", rows.extent >= MIN_STORED_ROWS, [True, False]):
                 nest.schedule.vectorize_store(nest.handles[rows])
 
 
 def work_of(nest: Nest) -> int:
     steps = math.prod(var.extent for var in nest.reduction_loops) * (formula_cost(nest.term) + 1) // 2
-    # A result also has to travel to and from memory, which counts for several operations.
-    return math.prod(var.extent for var in nest.output_loops) * (steps + formula_cost(nest.result) + 4)
+    traffic = 2 + STORE_LOADS  # two operands and the result
+    return math.prod(var.extent for var in nest.output_loops) * (steps + formula_cost(nest.result) + traffic)
 
 
 def threads_for(nest: Nest, goal: Goal) -> int:
-    is_taken = (
-        runs_in_parallel(nest.stage) or nest.stage.attach_point is not None or nest.state.attached_stages(nest.stage)
-    )
-    if is_taken:
+    if nest.stage.attach_point is not None or nest.state.attached_stages(nest.stage):
         return 1
     return nest.choose("threads", 1 if work_of(nest) < MIN_PARALLEL_WORK else goal.threads, [1, goal.threads])
 
@@ -95,10 +87,10 @@ def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
 
 
 def _tile_for_cache_lines(nest: Nest, loops: list[Var], lane: Var) -> list[Var]:
-    """A gather takes one element from each cache line. The next turns should take the rest, before the lines go."""
+    """A gather uses one element of each cache line, so the loop that reads the others goes innermost. That gains 5%."""
     gathered = [access for access in nest.sources if not access.can_pack and access.stride(lane) not in (0, 1)]
     along = next((var for var in loops if any(access.stride(var) == 1 for access in gathered)), None)
-    if along is None or along is loops[-1] or nest.core.caches is None or not LINES:
+    if along is None or along is loops[-1] or nest.core.caches is None:
         return loops
     lines, line = nest.split(along, nest.core.caches.line_bytes // nest.element_bytes)
     return [*(lines if var is along else var for var in loops), line]
@@ -121,10 +113,9 @@ def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None
     if steps and outer:
         outer, steps = _block_reduction(nest, outer, steps)
     steps, repeated = (steps, []) if goal.is_size else _unroll_steps(nest, steps, tile, unrolled + lanes)
-    fills_line = nest.core.caches is not None and nest.core.vector_bytes == nest.core.caches.line_bytes
-    is_wide = tile.vectors > 1 and lanes[0] not in nest.stage.reducing and fills_line
-    if is_wide and nest.choose("narrow panels", NARROW, [True, False]):
-        # Panels one cache line wide are as quick here, and also suit the narrower targets that may share them.
+    is_wide = tile.vectors > 1 and lanes[0] not in nest.stage.reducing and nest.core.loads_lines
+    if is_wide and nest.choose("narrow panels", True, [False]):
+        # Panels one vector wide cost 2% here, but also suit the narrower targets that may share them.
         nest.reorder([*outer, unrolled[-1], *steps, *unrolled[:-1], *lanes])
         _pack_constants(nest)
     _finish(nest, outer, [*steps, *unrolled, *lanes], threads)
@@ -134,7 +125,7 @@ def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None
 
 
 def _block_reduction(nest: Nest, outer: list[Var], steps: list[Var]) -> tuple[list[Var], list[Var]]:
-    """A long reduction may run in parts, each on many tiles. Its operands then stay in cache, but its totals do not."""
+    """A long reduction may run in parts, each on many tiles. Operands then stay in cache, but accumulators spill."""
     longest = max(steps, key=lambda var: var.extent)
     sizes = [even_size(longest.extent, most) for most in (128, 256, 64, 512)]
     if (size := nest.choose("depth", longest.extent, sizes)) == longest.extent:
@@ -145,17 +136,15 @@ def _block_reduction(nest: Nest, outer: list[Var], steps: list[Var]) -> tuple[li
 
 def _unroll_steps(nest: Nest, steps: list[Var], tile: Tile, tile_loops: list[Var]) -> tuple[list[Var], list[Var]]:
     """The loops of the reduction, and those of them to unroll."""
-    # A long formula counts as several steps: it hides its loop by itself, and its copies are slow to compile.
-    body = tile.rows * tile.vectors * (1 + formula_cost(nest.term) // LONG_FORMULA)
-    copies = [body * math.prod(var.extent for var in steps[n:]) for n in range(len(steps) + 1)]
+    copies = [tile.rows * tile.vectors * math.prod(var.extent for var in steps[n:]) for n in range(len(steps) + 1)]
     fitting = [n for n, count in enumerate(copies[:-1]) if count <= MAX_UNROLLED_STEPS]
-    # Unrolling a tap across a border triples the code. In depthwise layers, which are many, that gains just 4%.
-    is_depthwise = DEPTHWISE and all(
-        not access.address.variables.isdisjoint(tile_loops[-1:]) for access in nest.operands
-    )
+    # Unrolling a tap across a border triples the code. In depthwise layers, which are many, it spills, and gains 8%
+    # at most.
+    is_depthwise = all(not access.address.variables.isdisjoint(tile_loops[-1:]) for access in nest.operands)
     borders = [at.variables for at in nest.non_address_indices if is_depthwise and at.variables.isdisjoint(tile_loops)]
-    # The taps of a window meet the same pixels again, and compilers keep those in registers, even if totals must go.
-    is_full = FULL and tile.rows * (tile.vectors + 1) + tile.vectors >= nest.core.registers
+    # Unrolled taps of a window read the same pixels, which LLVM then keeps in registers. If the tile leaves none free,
+    # it spills accumulators for them, which loses 25% to 33%.
+    is_full = tile.rows * (tile.vectors + 1) + tile.vectors + 2 * (not nest.core.has_fma) >= nest.core.registers
     scalars = [access for access in nest.operands if is_full and access.address.variables.isdisjoint(tile_loops[-1:])]
     windows = [at.variables for access in scalars for at in access.indices if not at.variables.isdisjoint(tile_loops)]
     plain = [var for var in steps if var.extent <= MAX_TAPS and not any(var in rolled for rolled in borders + windows)]
@@ -169,7 +158,7 @@ def _unroll_steps(nest: Nest, steps: list[Var], tile: Tile, tile_loops: list[Var
 
 
 def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -> list[Var]:
-    """In a product, each panel of one operand meets many rows of the other, as many as stay in the level-2 cache."""
+    """In a product, each panel of one operand is used by as many rows of the other as stay in the level-2 cache."""
     destination, loops = nest.destination, by_stride(nest.destination, loops)
     wide = [access for access in nest.operands if lanes and access.moves_with(lanes[0])]
     narrow = [access for access in nest.operands if access not in wide]

@@ -5,21 +5,17 @@ from __future__ import annotations
 import itertools
 import math
 
-from netbake.autoschedule.algorithm import Goal
 from netbake.autoschedule.nest import Access, Nest
 from netbake.schedule.instruction import BlockHandle
-from netbake.te import dtypes
 from netbake.te.expr import Var
 
-SCATTERED = True
-# A copy pays once each element is read this many times.
+# A copy pays once each element is read this often. In benchmarks/rules.py, 3 gains nothing and 24 loses 20%.
 PACKING_REUSE = 6
 
 
-def operands_to_copy(nest: Nest, vector_loop: Var | None, goal: Goal) -> list[str]:
+def operands_to_copy(nest: Nest, vector_loop: Var | None) -> list[str]:
     reused = [access for access in nest.operands if _is_reused(nest, access)]
     worth = {access.tensor.name for access in reused if is_worth_packing(nest, access, vector_loop)}
-    worth |= {access.tensor.name for access in reused if _is_scattered(nest, access) and not goal.is_size}
     names = dict.fromkeys(access.tensor.name for access in reused)
     return [name for name in names if nest.choose(f"pack {name}", name in worth, [True, False])]
 
@@ -47,36 +43,22 @@ def is_worth_packing(nest: Nest, access: Access, vector_loop: Var | None) -> boo
         return False
     source = nest.state.producer(access.tensor)
     if source is not None and (source.block.reduction is not None or source.block.step is not None):
-        return False  # it would only have to scatter its own vectors
+        return False  # its producer would have to scatter its vectors instead
     is_one_axis = sum(vector_loop in at.variables for at in access.indices) == 1
     return is_one_axis and _is_reused(nest, access)
 
 
 def copied_elements(nest: Nest, access: Access) -> float:
-    """One copy serves all the turns of the outer loops that do not move the operand."""
+    """One copy serves all iterations of the outer loops that do not move the operand."""
     moving = frozenset().union(*(at.variables for at in access.indices))
-    turns = math.prod(loop.var.extent for loop in nest.around if loop.var not in moving)
-    return access.elements_over(nest.loops) / turns
+    copies_saved = math.prod(loop.var.extent for loop in nest.around if loop.var not in moving)
+    return access.elements_over(nest.loops) / copies_saved
 
 
 def _is_reused(nest: Nest, access: Access) -> bool:
     """Whether a copy of an operand could ever pay."""
     is_settled = access.tensor in nest.state.function.constants or access.tensor in nest.state.packed_for
     return not is_settled and _reuse(nest, access) >= PACKING_REUSE
-
-
-def _is_scattered(nest: Nest, access: Access) -> bool:
-    """Whether each step of a long reduction jumps so far that the operand would crowd into a few sets of the cache."""
-    if (caches := nest.core.caches) is None or not SCATTERED:
-        return False
-    steps = [var for var in nest.reduction_loops if access.moves_with(var)]
-    jump = min((abs(access.stride(var) or 0) for var in steps), default=0) * dtypes.size_of(access.tensor.dtype)
-    count = math.prod(var.extent for var in steps)
-    is_long = count > caches.ways and count * jump > caches.level1_bytes
-    is_read_in_place = nest.state.producer(access.tensor) is None
-    # An odd jump spreads over the sets, and only wastes parts of lines, so its copy takes longer to pay.
-    least_reuse = PACKING_REUSE * (12 if jump % (4 * caches.line_bytes) else 4)
-    return is_read_in_place and is_long and jump >= 8 * caches.line_bytes and _reuse(nest, access) >= least_reuse
 
 
 def _reuse(nest: Nest, access: Access) -> float:

@@ -6,7 +6,6 @@ Tiles, copies, threads and algorithms are all chosen by these functions.
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -15,24 +14,18 @@ from netbake.te.analysis import operations
 from netbake.te.expr import Expr
 
 # Multiply-adds and divisions, counted in lowering/approximate.py. Sines work in float64, so theirs count twice.
-_FUNCTIONS = {
-    "div": (0, 1),
-    "sqrt": (2, 1),
-    "exp": (14, 0),
-    "log": (22, 1),
-    "log1p": (28, 2),
-    "tanh": (14, 1),
-    "erf": (16, 1),
-    "sin": (80, 0),
-    "cos": (80, 0),
-}
-LOAD_CYCLES = 1 / 12
-LOOP_CYCLES = 1 / 4
-STORE_LOADS = 2
-GATHER_LOADS = 2
-COPY_CYCLES = 2
-MAX_ROWS = 14
-WINDOW_REGISTERS = 3 / 8
+_MULTIPLY_ADDS = {"div": 0, "sqrt": 2, "exp": 14, "log": 22, "log1p": 28, "tanh": 14, "erf": 16, "sin": 80, "cos": 80}
+_DIVISIONS = {"div": 1, "sqrt": 1, "log": 1, "log1p": 2, "tanh": 1, "erf": 1}
+
+# Here and in the other rules, figures are from benchmarks/rules.py. They say how much slower the kernels that another
+# value changes then run, with AVX-512 and with AVX2.
+LOAD_CYCLES = 1 / 12  # of traffic from the caches, beyond the slot that a load takes. With 0: 5% and 8%
+LOOP_CYCLES = 1 / 4  # of the loop around a step. With 0: 6%, and 2% less
+STORE_LOADS = 2  # what a store costs, in loads. With 1: 12% and 4%
+GATHER_LOADS = 2  # for each lane of a vector that is not in one piece. With 1: 18% and 0%
+COPY_CYCLES = 2  # to move one element into another layout. With 1: 7% and 73%; with 4: 19% and 11%
+MAX_ROWS = 14  # each needs an integer register for its address. With AVX-512, 8 costs 3% and 28 costs 14%
+WINDOW_REGISTERS = 3 / 8  # are left for the loads that overlapping windows share. With 0: 16% and 27%
 
 Size: TypeAlias = tuple[int, int]  # rows and vectors
 
@@ -81,8 +74,8 @@ def _with_tail(extent: int, size: int) -> list[tuple[int, int]]:
 
 def formula_cost(expr: Expr | None) -> int:
     """In multiply-adds."""
-    counts = (_FUNCTIONS.get(operation.name, (1, 0)) for operation in operations(expr))
-    return sum(plain + divisions * current_core().division_cost for plain, divisions in counts)
+    names, division = [operation.name for operation in operations(expr)], current_core().division_cost
+    return sum(_MULTIPLY_ADDS.get(name, 1) + _DIVISIONS.get(name, 0) * division for name in names)
 
 
 def map_cycles(count: float, cost: float, loads: float = 1, stores: float = 1) -> float:
@@ -101,7 +94,3 @@ def weight_cycles(size: int) -> float:
     if (caches := current_core().caches) is None:
         return 0
     return size / (caches.level3_rate if size <= caches.level3_bytes else caches.memory_rate)
-
-
-def vector_count(extent: int, element_bytes: int) -> int:
-    return math.ceil(extent / current_core().lanes(element_bytes))

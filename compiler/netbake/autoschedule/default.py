@@ -19,10 +19,13 @@ from netbake.te.analysis import contraction_of, is_common_outer_loop
 from netbake.te.expr import Var
 from netbake.te.tensor import Block
 
-# Each tap that overhangs a border becomes a copy of the tile, so wide windows read from a padded copy instead.
+# Figures are from benchmarks/rules.py. Each tap that overhangs a border becomes a copy of the tile's code, so windows
+# with more padding than this read a padded copy. With 2, they are 39% to 45% slower.
 MAX_INLINED_PADDING = 6
-# Enough to pay for reading the other operand, and a whole number of most register tiles.
+# The rows of a chain go in multiples of this, which most register tiles divide. That gains 2%.
 ROWS_OF_A_PRODUCT = 24
+# Of the level-1 cache, for what a chain holds at a time. Eight times more loses 3% with products and AVX-512. Without
+# products, four times more gains nothing, and takes more scratch.
 PRODUCT_SHARE, CHAIN_SHARE = 1, 1 / 4
 
 
@@ -98,9 +101,8 @@ def _tile_and_fuse(last: Nest, names: list[str], goal: Goal) -> None:
         return
     last.split_quotients()
     blocks, vector = [stage.block for stage in stages], ranked_tiles(last)[0].vector_loop
-    shared = [
-        var for var in last.output_loops if var is not vector and is_common_outer_loop(blocks, last.stage.values, var)
-    ]
+    loops = [var for var in last.output_loops if var is not vector]
+    shared = [var for var in loops if is_common_outer_loop(blocks, last.stage.values, var)]
     # Loops that move every operand come first: no other iteration reads what they do.
     shared = sorted(by_stride(last.destination, shared), key=lambda v: not all(a.moves_with(v) for a in last.operands))
     outer: list[Var] = []

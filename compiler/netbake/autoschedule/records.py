@@ -22,15 +22,8 @@ from netbake.te.names import names_of, with_names
 from netbake.te.serialize import function_to_json
 
 FORMAT, VERSION = "netbake tuning", 1
-_MEMBERS: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("kernel", "structure", "optimize", "algorithm", "target", "form"), str),
-    "threads": int,
-    "speed_up": (int, float),
-    "decisions": dict,
-    "trace": dict,
-    "names": list,
-    "models": list,
-}
+_MEMBERS: dict[str, Any] = dict.fromkeys(("kernel", "structure", "optimize", "algorithm", "target", "form"), str)
+_MEMBERS |= {"threads": int, "speed_up": int | float, "decisions": dict, "trace": dict, "names": list, "models": list}
 
 
 class Key(NamedTuple):
@@ -151,10 +144,8 @@ def _to_json(record: Record) -> dict[str, Any]:
 
 
 def _from_json(data: Any, place: str) -> Record | None:
-    given = {"form": "", "names": [], "models": [], **data} if isinstance(data, dict) else {}
-    members: dict[str, Any] = {
-        name: given[name] for name, kind in _MEMBERS.items() if isinstance(given.get(name), kind)
-    }
+    given: Any = {"form": "", "names": [], "models": [], **data} if isinstance(data, dict) else {}
+    members = {name: given[name] for name, kind in _MEMBERS.items() if isinstance(given.get(name), kind)}
     if len(members) < len(_MEMBERS) or not 0 < members["speed_up"] < math.inf:
         return None
     if not all(name and isinstance(name, str) for name in (*members["names"], *members["models"])):

@@ -10,19 +10,15 @@ from dataclasses import dataclass
 from netbake.autoschedule import cost
 from netbake.autoschedule.copies import copied_elements, is_worth_packing
 from netbake.autoschedule.nest import Access, Nest
-from netbake.te import dtypes, index
+from netbake.te import index
 from netbake.te.expr import Var
 
 # How many of the best tiles a tuner may try: in all, and for each pair of loops.
 TUNED_TILES, TUNED_TILES_OF_A_KIND = 24, 4
-DISTANT_LOADS = 1 / 20
-FAR_ROWS = 1 / 8
-TAIL_SHARE = 1 / 200
-ROW_SHARE = 1 / 5000
-WASTED_LINES = 1.25
-SPENT = True
-CROWDED = True
-BORDER = 2
+# Factors on the cycles of a tile, with what benchmarks/rules.py loses without each.
+DISTANT_LOADS = 1.05  # for vectors of a whole cache line that come from beyond level 1: 12% with AVX-512
+FAR_ROWS = 1 / 8  # more for each loop with the same operands and nearer rows, which share cache sets: 9% with AVX-512
+WASTED_LINES = 1.25  # for using only part of each line that comes from beyond level 2: 7% with AVX2
 
 
 @dataclass(frozen=True)
@@ -81,15 +77,11 @@ class _Vectors:
             distance = 1 + nearer[step] * FAR_ROWS
             nearer[step] += unroll_loop is not None
             height = 1 if unroll_loop is None else unroll_loop.extent
-            for rows, vectors in step.tiles((min(height, self.most_rows(unroll_loop)), self.count), registers):
-                cycles = step.cycles((height, self.count), (rows, vectors))
-                cycles *= distance + rows * ROW_SHARE + ((height % rows > 0) + (self.count % vectors > 0)) * TAIL_SHARE
-                cycles *= WASTED_LINES if self.wastes_lines(vectors) else 1
+            for rows, vectors in step.tiles((height, self.count), registers):
+                factor = distance * (WASTED_LINES if self.wastes_lines(vectors) else 1)
+                cycles = step.cycles((height, self.count), (rows, vectors)) * factor * steps / height
                 partial_sums = results * (vectors - 1) / 2 if self.is_dot else 0
-                yield (
-                    copying + cycles * steps / height + results + partial_sums,
-                    Tile(self.loop, vectors, unroll_loop, rows),
-                )
+                yield copying + cycles + results + partial_sums, Tile(self.loop, vectors, unroll_loop, rows)
 
     def result_cycles(self) -> float:
         nest, loop = self.nest, self.loop
@@ -98,9 +90,7 @@ class _Vectors:
             # A scalar loop tests its borders each time, and a dot product adds up its lanes.
             work += len(nest.non_address_indices) + (self.width * nest.core.per_cycle if self.is_dot else 0)
             return cost.map_cycles(count, work, len(nest.sources))
-        loads = float(sum(map(self.loads, nest.sources)))
-        if any(loop in at.variables for at in nest.non_address_indices):
-            loads += BORDER * self.width * min(2, self.count) / self.count  # the vectors at both borders
+        loads = sum(map(self.loads, nest.sources))
         return cost.map_cycles(count / self.extent * self.count, work, loads, self.loads(nest.destination))
 
     def loads(self, access: Access) -> float:
@@ -111,21 +101,11 @@ class _Vectors:
         return 1 if is_packable else cost.GATHER_LOADS * self.width
 
     def operand(self, access: Access, unroll_loop: Var | None) -> cost.Operand:
-        by_column, by_row, caches = access.moves_with(self.loop), access.moves_with(unroll_loop), self.nest.core.caches
-        loads = 1 if access in self.copied else self.loads(access)
-        if caches and by_column and access not in self.copied and access.tensor.nbytes > caches.level1_bytes:
-            loads += DISTANT_LOADS
-        is_spent = SPENT and by_column and not self.is_dot and (by_row or (unroll_loop is None and not access.can_pack))
-        if caches and is_spent and access.bytes_over(self.nest.reduction_loops) * self.width > caches.level1_bytes:
-            loads = max(loads, self.nest.core.per_cycle * self.nest.core.vector_bytes / caches.level2_rate)
-        return cost.Operand(by_column, by_row, loads)
-
-    def most_rows(self, loop: Var | None) -> int:
-        """Rows that lie a multiple of the size of a way apart evict each other from one set of the level-1 cache."""
-        if loop is None or (caches := self.nest.core.caches) is None or not CROWDED:
-            return 1000
-        strides = [(a.stride(loop) or 0) * dtypes.size_of(a.tensor.dtype) for a in self.nest.operands if not a.can_pack]
-        return caches.ways if any(s and s % (caches.level1_bytes // caches.ways) == 0 for s in strides) else 1000
+        core, by_column, by_row = self.nest.core, access.moves_with(self.loop), access.moves_with(unroll_loop)
+        if access in self.copied:
+            return cost.Operand(by_column, by_row)
+        is_distant = by_column and core.caches and core.loads_lines and access.tensor.nbytes > core.caches.level1_bytes
+        return cost.Operand(by_column, by_row, self.loads(access) * (DISTANT_LOADS if is_distant else 1))
 
     def wastes_lines(self, vectors: int) -> bool:
         """Whether a tile uses only part of each cache line that it fetches from far away."""

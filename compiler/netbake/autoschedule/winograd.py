@@ -21,7 +21,6 @@ from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.nest import Nest
 from netbake.schedule.schedule import Schedule
 from netbake.target import current_core
-from netbake.target.cores import USUAL_CACHES
 from netbake.te import Expr, Function, index
 from netbake.te.analysis import contraction_of
 from netbake.te.dtypes import Array
@@ -33,9 +32,9 @@ from netbake.te.tensor import Block
 # Where the polynomials are evaluated, besides infinity, for each size of output tile.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
 SIZES = tuple(_POINTS)
-# In tiles. Fewer would not pay for reading the weights again, and more would only crowd the cache.
+# Tiles that are transformed at a time. In benchmarks/rules.py, no minimum makes wide layers 42% to 69% slower,
+# since each chunk reads the weights again; a maximum of 256 loses 2% to 9%.
 MIN_CHUNK, MAX_CHUNK = 24, 64
-MIN_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -80,11 +79,8 @@ def match_convolution(function: Function) -> Convolution | None:
     if (len(windows), len(channels), len(depths), len(reducing), len(moving) - len(plain)) != (2, 1, 1, 3, 2):
         return None
     (rows, row_tap), (columns, column_tap) = windows
-    if (
-        len(outputs) != len(plain) + 2
-        or weight.variables != {channels[0], depths[0], row_tap, column_tap}
-        or len(pixel.variables) != len(plain) + 4
-    ):
+    is_dense = len(outputs) == len(plain) + 2 and len(pixel.variables) == len(plain) + 4
+    if not is_dense or weight.variables != {channels[0], depths[0], row_tap, column_tap}:
         return None
     if len(padding) == 1 and any(load.tensor is pixel.tensor for load in block.body.loads if load is not pixel):
         return None
@@ -95,10 +91,7 @@ def match_convolution(function: Function) -> Convolution | None:
 
 def best_algorithm(function: Function) -> Algorithm | None:
     """The tile size that beats a direct convolution by the most, if any does."""
-    convolution, core = match_convolution(function), current_core()
-    if convolution is None or core.caches is None:
-        return None  # a part with no cache has no room for larger weights either
-    if min(convolution.channel.extent, convolution.depth.extent) < min(core.lanes(4), MIN_CHANNELS):
+    if (convolution := match_convolution(function)) is None:
         return None
     size = min([1, *SIZES], key=lambda size: _cycles(convolution, size))
     return None if size == 1 else winograd(function, convolution, size)
@@ -107,7 +100,8 @@ def best_algorithm(function: Function) -> Algorithm | None:
 def _cycles(convolution: Convolution, size: int) -> float:
     """A size of 1 stands for the direct convolution."""
     tiles, span, depth = math.prod(convolution.tiles(size)), size + 2, convolution.depth.extent
-    inputs, outputs = (cost.vector_count(axis.extent, 4) for axis in (convolution.depth, convolution.channel))
+    lanes = current_core().lanes(4)
+    inputs, outputs = math.ceil(depth / lanes), math.ceil(convolution.channel.extent / lanes)
     products = span**2 * depth * min(cost.product_cycles(tiles, outputs).values())
     cycles = max(products, cost.weight_cycles(convolution.weight_bytes(size)))
     if size == 1:
@@ -194,7 +188,6 @@ def winograd(function: Function, convolution: Convolution, size: int) -> Algorit
 def _schedule(schedule: Schedule, goal: Goal, convolution: Convolution, size: int) -> None:
     """A chunk of tiles is transformed once. Then each panel of channels is multiplied and transformed back."""
     lanes, tiles, depth = current_core().lanes(4), math.prod(convolution.tiles(size)), convolution.depth.extent
-    caches = current_core().caches or USUAL_CACHES
     # By position, since a tuning record brings its own names.
     columns, transformed, *_, products, rows, result = (block.output.name for block in schedule.function.blocks)
     last = Nest(schedule, result)
@@ -203,11 +196,13 @@ def _schedule(schedule: Schedule, goal: Goal, convolution: Convolution, size: in
     grid = [*(loop[axis] for axis in convolution.batch), tile_row, tile_column]
     last.reorder([*grid, loop[convolution.channel], y, x, loop[None]])
 
-    fitting = min(max(caches.level2_bytes // 2 // ((size + 2) ** 2 * depth * 4), MIN_CHUNK), MAX_CHUNK)
-    most = fitting if convolution.weight_bytes(size) <= caches.level3_bytes or tiles > MAX_CHUNK else tiles
+    most = MIN_CHUNK
+    if caches := current_core().caches:
+        fitting = min(max(caches.level2_bytes // 2 // ((size + 2) ** 2 * depth * 4), MIN_CHUNK), MAX_CHUNK)
+        most = fitting if convolution.weight_bytes(size) <= caches.level3_bytes or tiles > MAX_CHUNK else tiles
     chunk = even_size(tiles, most, goal.threads if most < tiles else 1)
     chunks, tile = last.split_by_choice(last.fuse(grid), "chunk", chunk, sizes_around(tiles, chunk))
-    cycles = cost.product_cycles(tile.extent, cost.vector_count(convolution.channel.extent, 4))
+    cycles = cost.product_cycles(tile.extent, math.ceil(convolution.channel.extent / lanes))
     _, vectors = min((shape for shape in cycles if shape[1] in (1, 2, 4)), key=cycles.__getitem__)
     width, widths = vectors * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]
     panels, panel = last.split_by_choice(loop[convolution.channel], "panel", width, widths)

@@ -112,9 +112,8 @@ def compile_jobs(options: Options, symbol: str, description: str, target: str, l
     stem = f"{files_of(options.name).objects}/{symbol}"
     source = {"source": stem + SUFFIXES[target.split()[0]]}
     lowered = {**source, **({"dump": f"{stem}.txt"} if options.dump else {})}
-    lower = _job(
-        options, "lower", f"netbake lower {symbol}", {}, lowered, symbol=symbol, description=_digest(description)
-    )
+    own = {"symbol": symbol, "description": _digest(description)}
+    lower = _job(options, "lower", f"netbake lower {symbol}", {}, lowered, **own)
     codegen = _job(options, "codegen", f"netbake codegen {symbol}", source, {"kernel": f"{stem}.o"}, cc=None)
     return [dataclasses.replace(job, layer=layer) for job in (lower, codegen)]
 

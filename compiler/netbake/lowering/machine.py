@@ -13,7 +13,8 @@ from netbake.te import dtypes
 from netbake.te.expr import Expr, Load, Op
 from netbake.te.rewrite import rewriter
 
-# LLVM moves a tail in a piece for each bit of its length: 15 lanes take four.
+# LLVM moves a tail in a piece for each bit of its length: 15 lanes take four. With masks, a depthwise layer on rows
+# of 47 ran 1.3 times as fast on Zen 5; on Intel, benchmarks/rules.py shows no change.
 MIN_MASKED_PIECES = 3
 
 

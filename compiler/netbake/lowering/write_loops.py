@@ -21,7 +21,7 @@ from netbake.te.rewrite import rewrite, substitute, substituter
 from netbake.te.tensor import Tensor, identity
 from netbake.te.view import View
 
-MAX_PREFETCHES = 8
+MAX_PREFETCHES = 8  # lines in one iteration. In benchmarks/rules.py, 1 loses 1%
 
 
 def write_loops(state: State) -> LoopFunction:
@@ -137,11 +137,7 @@ class _Writer:
         pending = list(dict.fromkeys(guards))
         for var in reversed(loops):
             if is_main:
-                attached = [
-                    producer
-                    for producer in self.state.attached_stages(stage)
-                    if producer.attach_point == Loop(stage, var)
-                ]
+                attached = [s for s in self.state.stages if s.attach_point == Loop(stage, var)]
                 body = self.allocate(attached, (*(s for producer in attached for s in self.stage(producer)), *body))
                 body = (*self.prefetches(stage, var), *body)
             here = [guard for guard in pending if var in guard.variables]

@@ -18,9 +18,8 @@ def describe_entry(plan: Plan) -> Entry:
     """NAME_run uses a descriptor with no table of parameters, so that a linker can drop the other."""
     table = [_param(number, param) for number, param in enumerate(plan.params)]
     models = {core_symbol(plan.name): _model(plan, []), f"{plan.name}_model": _model(plan, table)}
-    return Entry(
-        plan, models | ({profile_symbol(plan.name): _profile(plan)} if plan.profile else {}), write_header(plan)
-    )
+    profile = {profile_symbol(plan.name): _profile(plan)} if plan.profile else {}
+    return Entry(plan, models | profile, write_header(plan))
 
 
 def _model(plan: Plan, table: list[Struct]) -> Struct:

@@ -38,7 +38,7 @@ def _parts(program: Program, block: Block) -> list[Block]:
 
 
 def _cuts(block: Block) -> tuple[int, list[int]]:
-    """An axis, and the places along it at which the block turns from one tensor to another."""
+    """An axis, and the places along it at which the block switches from one tensor to another."""
     tests: list[Expr] = []
     pending = [block.body]
     while pending:

@@ -6,7 +6,7 @@ from netbake.passes.program import Program
 from netbake.te import Tensor
 from netbake.te.analysis import operations
 
-# Storing this much never matters.
+# These bound the size of the parameters, and were not tuned for speed. Storing this much never matters.
 _SMALL_BYTES = 256
 # A formula that makes many values from few or none, such as a mask or a table of cosines, is stored up to this size.
 _TABLE_BYTES = 4 << 20

@@ -12,7 +12,8 @@ from netbake.te.expr import Const, Load, Op, Var
 from netbake.te.rewrite import substitute
 from netbake.te.tensor import Block
 
-# Longer formulas run out of registers, and take more than linear time to build.
+# Longer formulas run out of registers, and take more than linear time to build. No model of benchmarks/rules.py
+# comes near it.
 MAX_NODES = 120
 # Later passes recurse through a formula, in which lowering has expanded these functions and types into arithmetic.
 MAX_DEPTH = 128

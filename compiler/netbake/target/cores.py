@@ -21,9 +21,7 @@ class Caches(NamedTuple):
     level2_bytes: int = 512 << 10
     level3_bytes: int = 2 << 20  # one core's share
     line_bytes: int = 64
-    ways: int = 8  # of level 1
-    # The bytes that one core draws in a cycle.
-    level2_rate: float = 32
+    # The bytes that one core draws in a cycle, fitted to where Winograd's larger weights stop paying on Zen 3 and 5.
     level3_rate: float = 8
     memory_rate: float = 4
 
@@ -57,6 +55,11 @@ class Core:
     dots: tuple[Dot, ...] = ()
     evidence: str | None = None
 
+    @property
+    def loads_lines(self) -> bool:
+        """Whether a vector is a whole cache line."""
+        return self.caches is not None and self.vector_bytes == self.caches.line_bytes
+
     def lanes(self, element_bytes: int) -> int:
         return max(self.vector_bytes // element_bytes, 1)
 
@@ -66,7 +69,7 @@ _SDOT, _WASM_DOT = Dot("sdot", ("int8", "int8"), 4), Dot("i32x4.dot_i16x8_s", ("
 _VMLAVA, _SMLAD = Dot("vmlava.s8", ("int8", "int8"), 16), Dot("smlad", ("int16", "int16"), 2)
 
 _AVX512 = Core(64, 32, Caches(level2_bytes=1 << 20, level3_bytes=4 << 20), has_masks=True, dots=(_PMADDWD,))
-_CORTEX_M = Core(4, 16, None, per_cycle=1, latency=3, division_cost=14)
+_CORTEX_M = Core(4, 32, None, per_cycle=1, latency=3, division_cost=14)
 _M_PROFILE = r"\.eabi_attribute\s+7, 77(?s:.*)"
 
 # The most specific first. A target runs on the row of its first key that has one.
@@ -86,6 +89,6 @@ CORES = {
     ),
     "helium": replace(_CORTEX_M, dots=(_VMLAVA,), evidence=_M_PROFILE + r"vaddva?\.s8"),
     "dsp": replace(_CORTEX_M, dots=(_SMLAD,), evidence=_M_PROFILE + r"smlabb"),
-    "cortex-m": replace(_CORTEX_M, evidence=_M_PROFILE),
+    "cortex-m": replace(_CORTEX_M, registers=16, evidence=_M_PROFILE),
     "cpu": Core(4, 16),
 }

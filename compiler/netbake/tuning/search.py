@@ -68,7 +68,7 @@ class Task:
         return None
 
     def _open(self) -> None:
-        """The champion is what a build uses now. The first to meet it are each algorithm's own picks."""
+        """The champion is what a build uses now. Each algorithm's default challenges it first."""
         start, space = self.start, self.space
         again = space.candidate(start.algorithm, start.record.decisions if start.record else {})
         self.champion = dataclasses.replace(again, solution=start)

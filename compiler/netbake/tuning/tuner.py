@@ -97,7 +97,7 @@ class Tuner:
         if (found := self._with_champions(self._tasks)) != kept:
             default, before, after = self._whole.time([{}, kept, found])
             winners = [task for task in self._tasks if _has_won(task, found, default, before, after)]
-        # The figures that chose the winners flatter them, so they have to stay ahead when measured afresh.
+        # Picking the best times favours lucky ones, so the winners have to stay ahead when measured afresh.
         while True:
             found = self._with_champions(winners)
             default, before, after = self._whole.time([{}, kept, found], ROUNDS if kept or found else 2)

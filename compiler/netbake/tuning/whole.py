@@ -1,4 +1,4 @@
-"""Builds and times the whole model. There a kernel meets the caches as its neighbours really leave them."""
+"""Builds and times the whole model. There a kernel finds in the caches what its neighbours left."""
 
 from __future__ import annotations
 

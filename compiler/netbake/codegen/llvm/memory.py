@@ -9,14 +9,10 @@ from netbake.te import dtypes
 
 
 def load(code: FunctionText, dtype: str, pointer: Value, lanes: int, is_masked: bool) -> Value:
-    element, alignment, whole = (
-        code.module.type_of(dtype, in_memory=True),
-        dtypes.size_of(dtype),
-        1 << lanes.bit_length(),
-    )
+    element, alignment = code.module.type_of(dtype, in_memory=True), dtypes.size_of(dtype)
     if not is_masked:
         return code.let(kind := vector_of(element, lanes), f"load {kind}, {pointer}, align {alignment}")
-    kind = vector_of(element, whole)
+    kind = vector_of(element, whole := 1 << lanes.bit_length())
     arguments = [pointer, Value("i32", str(alignment)), _mask(lanes, whole), Value(kind, "zeroinitializer")]
     vector = code.call(kind, f"llvm.masked.load.{overload_for(dtype, whole)}.p0", arguments)
     return _shuffle(code, vector, element, range(lanes))
