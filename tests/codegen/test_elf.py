@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from netbake import Target
-from netbake.codegen.backend import Blob, Segment
+from netbake.codegen.data import Blob, Segment
 from netbake.codegen.llvm.objects import blank_object, write_data_object
 
 TARGETS = ["x86-64", "aarch64", "armhf", "riscv64", "s390x", "cortex-m4", "llvm -mtriple=x86_64-pc-windows-msvc"]
