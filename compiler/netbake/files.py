@@ -1,13 +1,25 @@
-"""Writes files whole or not at all: a killed build must leave nothing that looks finished."""
+"""Paths, and writing files whole or not at all: a killed build must leave nothing that looks finished."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
+import posixpath
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
+
+
+def normalized(path: str, start: Path = Path()) -> str:
+    """A path from `start` with no inner "..", for tools that take paths as text. "link/.." is the target's parent."""
+    result = ""
+    for part in PurePosixPath(path).parts:
+        if part == ".." and os.name == "posix" and os.path.islink(start / result):  # noqa: PTH114
+            real = os.path.realpath(start / result)
+            result = real if posixpath.isabs(result) else os.path.relpath(real, start.resolve())
+        result = posixpath.normpath(posixpath.join(result, part))
+    return result
 
 
 @contextlib.contextmanager

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 import SCons.Util
 
+from netbake.files import normalized
 from netbake.worker import Json
 from netbake_scons.compiler import compiler_of
 from netbake_scons.errors import blame
@@ -30,11 +32,13 @@ class Sources:
     def reach(self, targets: Sequence[Node], fetch: Callable[[Json], Node]) -> list[Node]:
         """The named files, and a gate that leads on to those that they name, and so on."""
         self._found.clear()
+        top = Path(self._origin.env.fs.Top.get_abspath())
         seen: set[tuple[Reference, str]] = set()
 
         def level(named: Sequence[Json], depth: int) -> list[Node]:
             files = []
-            for written, role, download in named:
+            for given, role, download in named:
+                written = normalized(given, top) if isinstance(given, str) else given
                 reference = written if isinstance(written, str) else tuple(written)
                 if (reference, role) not in seen:
                     seen.add((reference, role))

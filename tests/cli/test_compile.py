@@ -7,9 +7,10 @@ from pathlib import Path
 import onnx
 import pytest
 
-from support import needs
+from netbake import compile as compile_model
+from support import builds, needs
 from support.onnx_graphs import parse
-from support.specs import noise, random_weights
+from support.specs import assert_close, noise, random_weights
 
 SPEC = """
 include: "my blocks/#1 $x.yaml"
@@ -112,3 +113,12 @@ def test_a_failed_run_changes_nothing(project, compile, monkeypatch):
     monkeypatch.setattr("netbake.driver.steps.build_runtime", lambda **_: signal.raise_signal(signal.SIGTERM))
     assert compile().status == 128 + signal.SIGTERM
     assert contents(".") == before
+
+
+def test_a_parent_folder_is_found_through_a_link(project, netbake):
+    for run in (2, 3):  # the two specs are the same text, so only the link tells the step cache of the change
+        builds.link_specs(project, run)
+        y = compile_model("specs/net.yaml").run({"x": builds.X[None]})["y"]
+        assert_close(y[0], builds.answer(builds.weights(run)))
+    assert netbake("compile", "specs/net.yaml", "-o", "out", "--depfile", "net.d").status == 0
+    assert "\nruns/3/net.safetensors:\n" in (project.folder / "net.d").read_text()

@@ -42,6 +42,7 @@ def test_every_attribute_is_a_flag_of_compile(netbake):
         (["typo.yaml"], 'typo.yaml:2:15: rleu#1: unknown op "rleu"'),
         (["net.yaml", "--dims", "batch"], 'netbake: --dims takes NAME=SIZE, not "batch"'),
         (["net.yaml", "--dims", "a=1,b=2"], 'netbake: --dims takes NAME=SIZE, not "a=1,b=2"'),
+        (["net.yaml", "--dims", "a=1", "--dims", "a=2"], 'netbake: --dims gives "a" twice'),
         (["net.yaml", "--dims", "batch=2"], 'net.yaml: `dims` gives "batch" a size'),
         (["net.yaml", "--threads", "0"], "netbake: threads must be a positive integer"),
         (["net.yaml", "--optimize", "fast"], 'netbake: optimize must be "speed" or "size"'),

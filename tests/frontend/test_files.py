@@ -1,5 +1,7 @@
 """What files refer to, and downloads from a server on the loopback interface."""
 
+import base64
+import contextlib
 import hashlib
 import http.server
 import subprocess
@@ -27,11 +29,20 @@ def test_references_need_no_file_but_their_own(project):
     remote = f"{{url: https://example.com/b, sha256: {SHA256.upper()}}}"
     project.write("app/m.yaml", f"include: [../lib/x.yaml]\nweights: [data\\a.npz, {remote}]")
     assert references("app/m.yaml", "source", project.locate) == [
-        ("lib/x.yaml", "include"),
+        ("app/../lib/x.yaml", "include"),
         ("app/data/a.npz", "weights"),
         (Download("https://example.com/b", SHA256), "weights"),
     ]
-    assert references("app/m.yaml", "include", project.locate) == [("lib/x.yaml", "include")]
+    assert references("app/m.yaml", "include", project.locate) == [("app/../lib/x.yaml", "include")]
+
+
+def test_an_include_is_one_file_by_any_path(project):
+    project.write("lib/a.yaml", "blocks: {b: {layers: [{op: relu}]}}")
+    project.write("lib/b.yaml", "include: [../lib/a.yaml]")
+    spec = "include: [lib/a.yaml, lib/b.yaml]\ninputs: {x: {shape: [1]}}\nlayers: [{op: b}]"
+    assert [node.op for node in project.load(spec).graph.nodes] == ["Relu"]
+    project.write("lib/a.yaml", "include: [../lib/b.yaml]")
+    assert "include cycle: lib/a.yaml -> lib/b.yaml -> lib/a.yaml" in project.error(spec)
 
 
 def test_missing_and_faulty_files_are_left_for_import_to_report(project):
@@ -53,8 +64,8 @@ def test_external_data_is_relative_to_its_model(project):
     assert 'a downloaded file cannot refer to "k.bin"' in error
 
 
-@pytest.fixture
-def server():
+@contextlib.contextmanager
+def serving():
     finished = threading.Event()
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -62,7 +73,15 @@ def server():
             if self.path == "/silent":
                 finished.wait()
                 return
-            self.send_response(200 if self.path in ("/caf%C3%A9%20model", "/cut") else 404)
+            if self.path.startswith("/to/"):
+                self.send_response(302)
+                self.send_header("Location", self.path.removeprefix("/to/"))
+            elif self.path == "/private/model":
+                is_known = self.headers["Authorization"] == f"Basic {base64.b64encode('me:p@s/é'.encode()).decode()}"
+                self.send_response(200 if is_known else 401)
+                self.send_header("WWW-Authenticate", 'Basic realm="models"')
+            else:
+                self.send_response(200 if self.path in ("/caf%C3%A9%20model", "/cut") else 404)
             self.send_header("Content-Length", str(len(CONTENT)))
             self.end_headers()
             self.wfile.write(CONTENT if "model" in self.path else CONTENT[:1000])
@@ -72,6 +91,31 @@ def server():
         yield f"http://127.0.0.1:{running.server_port}"
         finished.set()
         running.shutdown()
+
+
+@pytest.fixture
+def server():
+    with serving() as url:
+        yield url
+
+
+@pytest.mark.parametrize("password", ["p%40s%2F%C3%A9", "p@s%2Fé"])
+def test_a_password_goes_to_its_own_server_only(server, tmp_path, password):
+    private = server.replace("//", f"//me:{password}@")
+    for path in ("private/model", f"to/{server}/private/model"):
+        fetch(Download(f"{private}/{path}", SHA256), tmp_path / "file")
+        assert (tmp_path / "file").read_bytes() == CONTENT
+    with serving() as other, pytest.raises(NetbakeError, match="401"):
+        fetch(Download(f"{private}/to/{other}/private/model", SHA256), tmp_path / "file")
+
+
+def test_errors_show_no_password(project, server, tmp_path):
+    with pytest.raises(NetbakeError, match="401") as caught:
+        fetch(Download(server.replace("//", "//me:secret@") + "/private/model", SHA256), tmp_path / "file")
+    urls = ("https://me:secret/word@example.com/m", "ftp://me:secret@example.com/m")
+    errors = [project.error(f"import: {{url: {url}, sha256: {SHA256}}}") for url in urls]
+    assert "%2F" in errors[0] and "starts with https://" in errors[1]
+    assert "secret" not in str([caught.value, *errors])
 
 
 def test_fetch(server, tmp_path):

@@ -1,10 +1,13 @@
 """dims, fixed inputs, outputs, state and rename, for layers and for imports."""
 
+import re
+
 import numpy as np
 import pytest
 
 from netbake.graph.evaluate import evaluate_graph
 from support.onnx_graphs import parse
+from support.specs import assert_close, noise
 
 COUNTER = """
     counter (float[batch, 2] x, float[?] total, float[2] count, int64 gain) => (y, new_total, new_count, other) {
@@ -68,12 +71,81 @@ def test_layers_with_a_fixed_input_and_state(project):
     assert (list(model.graph.inputs), calls) == (["x"], [[11, 12], [22, 24]])
 
 
+def evaluate(model, state=None, **inputs):
+    return evaluate_graph(model.graph, model.weights, inputs, state)
+
+
+DETECTOR = """
+    detector (float[2, 3] x) => (boxes, scores) {
+        [first] hidden = Neg(x)
+        size = Shape(x)
+        raw = Abs(hidden)
+        picked = REFUSED
+        boxes = Add(picked, hidden)
+        scores = Exp(hidden)
+    }
+"""
+X = noise(2, 3)
+
+
+def write_detector(project, refused="my.Unknown(raw, size)"):
+    project.write("detector.onnx", parse(DETECTOR.replace("REFUSED", refused)).SerializeToString())
+    return "import: detector.onnx\n"
+
+
+@pytest.mark.parametrize("refused", ["my.Unknown(raw, size)", "NonZero(raw)", 'Gelu<approximate = "other">(raw)'])
+def test_a_refusal_names_outputs_that_build(project, refused):
+    spec = write_detector(project, refused)
+    whole, cut = re.findall(r"outputs: \[.*\]", project.error(spec))
+    assert (whole, cut) == ("outputs: [scores]", "outputs: [raw, hidden]")
+    assert_close(evaluate(project.load(spec + whole), x=X)["scores"], np.exp(-X))
+    results = project.run(spec + cut, x=X)
+    assert {name: y.tolist() for name, y in results.items()} == {"raw": abs(X).tolist(), "hidden": (-X).tolist()}
+
+
+def test_a_node_is_no_output(project):
+    assert "That is a node. Its outputs are: hidden." in project.error(write_detector(project) + "outputs: [first]")
+
+
+def test_layers_replace_what_an_import_cannot_build(project):
+    project.write("head.npz", {"boxes.weight": noise(4, 3)})
+    spec = write_detector(project) + "weights: head.npz\ndims: {n: 8}\noutputs: [flat, scores]\nlayers:\n"
+    spec += "- {op: add, inputs: [raw, x]}\n- {name: boxes, op: linear, features: 4, bias: false}\n"
+    results = project.run(spec + "- {name: flat, op: reshape, inputs: boxes, shape: [n]}", x=X)
+    assert_close(results["flat"], ((abs(X) + X) @ noise(4, 3).T).ravel())
+    assert_close(results["scores"], np.exp(-X))
+
+
+def test_layers_go_on_from_the_first_output_and_may_feed_state(project):
+    layers = "layers: [{name: less, op: sub, inputs: [new_total, gain]}, {name: y, op: relu, inputs: y}]"
+    x, total, state = np.float32([[1, -2]]), np.float32([5, 7]), {}
+    model = project.load(f"{IMPORT}state: {{count: less}}\n{layers}")
+    assert evaluate(model, state, x=x, total=total)["y"].tolist() == [[3, 0]]
+    assert state["count"].tolist() == [5, 7]
+    model = project.load(f"{IMPORT}layers: [{{op: relu}}]")
+    assert evaluate(model, x=x, total=total, count=total)["output"].tolist() == [[3, 0]]
+
+
+HUGE = "shape: [100000, 100000]"
+
+
+@pytest.mark.parametrize("given", [HUGE, f"{HUGE}, value: 0"])
+@pytest.mark.parametrize("rest", ["import: open.onnx", "layers: [{op: relu}]"])
+def test_a_huge_input_is_measured_in_bytes(project, given, rest):
+    project.write("open.onnx", parse("g (float[?, ?] x) => (y) { y = Neg(x) }").SerializeToString())
+    cause = 'model.yaml:1:10: the input "x" of shape [100000, 100000] takes 40,000,000,000 bytes'
+    assert project.error(f"inputs: {{x: {{{given}}}}}\n{rest}").startswith(cause)
+
+
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
         ("import: countr.onnx", 'model.yaml:1:9: the file "countr.onnx" does not exist'),
         ("import: counter.onnx", "dims: {batch: 1}"),
         (IMPORT.replace("batch: 1", "batch: 1, time: 2"), 'model.yaml:2:18: `dims` gives "time" a size'),
+        (IMPORT.replace("batch: 1", "batch: 1, batch: 2"), 'model.yaml:2:18: the key "batch" is repeated'),
+        (IMPORT.replace("{total", "{x: {shape: [4, 2]}, total"), '3:10: the dimension "batch" is given twice: as 1'),
+        (f"{IMPORT}layers: [{{op: relu, inputs: z}}]", '4:29: relu#1: "z" is not an earlier layer'),
         (IMPORT.replace("gain", "gane"), 'model.yaml:3:31: the model has no input "gane"'),
         (IMPORT.replace("[2]", "[2, 2]"), 'model.yaml:3:10: the input "total" has shape [?] in the model'),
         (IMPORT.replace("[2]", "[2], dtype: int8"), 'model.yaml:3:10: the input "total" has type float32'),

@@ -22,9 +22,11 @@ VAD = """
         stateN = Add(state, output)
     }
 """
+BACKBONE = "g (float[1, 3, 4, 4] x) => (y) { features = Relu(x)  y = my.Unknown(features) }"
 OUTPUTS = {
     "classifier.yaml": {"scores": (1, 10)},
     "deep.yaml": {"body": (1, 8, 16, 16), "body.0.conv": (1, 8, 16, 16)},
+    "features.yaml": {"embedding": (1, 3), "features": (1, 3, 4, 4)},
     "upsample.yaml": {"gated": (1, 2, 16, 16)},
     "vad.yaml": {"speech": (1, 1)},
 }
@@ -43,6 +45,7 @@ def test_example(project, name):
     project.write("classifier.safetensors", random_weights(classifier))
     project.write("deep.npz", random_weights(deep))
     project.write("vad.onnx", parse(VAD).SerializeToString())
+    project.write("backbone.onnx", parse(BACKBONE).SerializeToString())
     project.write("blocks.yaml", EXAMPLES["blocks.yaml"])
     inputs = {key: np.ones(x.shape, x.dtype) for key, x in project.load(EXAMPLES[name]).graph.inputs.items()}
     assert {key: y.shape for key, y in project.run(EXAMPLES[name], **inputs).items()} == OUTPUTS[name]

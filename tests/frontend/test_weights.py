@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from netbake import NetbakeError
-from support.specs import assert_close
+from netbake.errors import NetbakeWarning
+from netbake.graph.evaluate import evaluate_graph
+from support.specs import assert_close, noise
 
 WEIGHT = np.float32([[1, 2, 3], [0.5, -4, 0.25]])  # exact in every float type
 X = np.float32([[1, 10, 100]])
@@ -93,7 +95,8 @@ def zipped(name, content):
         (b"weight,bias\n1,2\n", "is neither a .safetensors nor an .npz file"),
         (pickle.dumps({"fc.weight": [1]}), "safetensors.torch.save_file"),
         (zipped("model/data.pkl", pickle.dumps({})), "is a PyTorch checkpoint"),
-        (zipped("notes.txt", "not an array"), "truncated or damaged"),
+        (zipped("notes.txt", "not an array"), "no arrays in it"),
+        (zipped("fc.weight.npy", "not an array"), "truncated or damaged"),
         ({"fc.weight": np.array({"a": 1})}, '"fc.weight" in "w.npz" is a pickled object'),
         ({"fc.weight": WEIGHT.astype("int8")}, "has type int8, expected a float type"),
         ({"fc.weight": WEIGHT.astype("complex64")}, "has type complex64"),
@@ -102,4 +105,60 @@ def zipped(name, content):
 )
 def test_what_is_not_weights(project, content, message):
     project.write("w.npz", content)
+    assert message in project.error(spec("w.npz"))
+
+
+def test_members_that_are_not_arrays_are_skipped(project):
+    path = project.write("w.npz", {"fc.weight": WEIGHT, "config": np.array({"rate": 0.1})})
+    with zipfile.ZipFile(path, "a") as archive:
+        for name in ("README.txt", "optimizer.pkl", "__MACOSX/._fc.weight.npy", "logs/"):
+            archive.writestr(name, "" if name.endswith("/") else "no array")
+    with pytest.warns(NetbakeWarning, match='no layer reads the weights "config"$'):
+        [load] = project.load(spec("w.npz")).weights.values()
+    assert load().tolist() == WEIGHT.tolist()
+
+
+WEIGHT_NORM_KEYS = [
+    ("fc.weight_g", "fc.weight_v"),
+    ("fc.parametrizations.weight.original0", "fc.parametrizations.weight.original1"),
+]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("keys", WEIGHT_NORM_KEYS)
+@pytest.mark.parametrize(("shape", "axis"), [((2, 1), 1), ((1, 3), 0), ((), None)], ids=["dim 0", "dim 1", "no dim"])
+def test_weight_norm(project, keys, shape, axis):
+    g = np.array(noise(*shape))
+    project.write("w.npz", dict(zip(keys, (g, WEIGHT), strict=True)))
+    model = project.load(spec("w.npz"))
+    weight = g * WEIGHT / np.linalg.norm(WEIGHT, axis=axis, keepdims=True)
+    assert_close(evaluate_graph(model.graph, model.weights, {"x": X})["fc"], X @ weight.T)
+
+
+def test_weight_norm_costs_nothing_at_run_time(project):
+    g, v, x = noise(16, 1), noise(16, 300), noise(1, 300)
+    weight = g * v / np.linalg.norm(v, axis=1, keepdims=True)
+    reports = []
+    for stored in ({"fc.weight_g": g, "fc.weight_v": v}, {"fc.weight": weight}):
+        project.write("w.npz", stored)
+        model = project.compile(spec("w.npz").replace("3]", "300]").replace("features: 2", "features: 16"))
+        assert_close(model.run({"x": x})["fc"], x @ weight.T)
+        reports.append((model.report["params_bytes"], [kernel["symbols"] for kernel in model.report["kernels"]]))
+    assert reports[0] == reports[1]
+
+
+@pytest.mark.parametrize(
+    ("ends", "message"),
+    [
+        (["weight_orig", "weight_u", "weight_v"], "remove_spectral_norm"),
+        (["weight_orig", "weight_mask"], "prune.remove"),
+        (["parametrizations.weight.original"], "remove_parametrizations"),
+        ([f"parametrizations.weight.{end}" for end in ("original0", "original1", "1._u")], "remove_parametrizations"),
+        (["weight_v"], 'The file has "fc.weight_v", from which PyTorch computes it'),
+        (["weight_g", "weight_v"], 'weight "fc.weight_g" has shape [2, 3], expected [2, 1]'),
+        (["0.weight_g", "0.weight_v"], 'Did you mean "fc.0.weight"?'),
+    ],
+)
+def test_no_part_of_a_computed_weight_is_suggested_in_its_place(project, ends, message):
+    project.write("w.npz", {f"fc.{end}": WEIGHT for end in ends})
     assert message in project.error(spec("w.npz"))

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support.builds import BINARY, BLOCKS, LIBRARY, MAIN, SPEC, Build, X, answer, nginx, weights
+from support.builds import BINARY, BLOCKS, LIBRARY, MAIN, SPEC, Build, X, answer, link_specs, nginx, weights
 from support.onnx_graphs import parse
 
 VARIANT = 'SConscript("src/SConscript", exports="env", variant_dir="out", duplicate={})'
@@ -39,6 +39,14 @@ for name in ["net.yaml", "first.yaml", "more/last.yaml", "net.safetensors"]:
 
     (build.folder / "src/kept.yaml").unlink()
     assert 'src/first.yaml:1:11: the file "src/kept.yaml" does not exist' in build.failure()
+
+
+def test_a_parent_folder_is_found_through_a_link(build):
+    build.declare(LIBRARY.replace("net.yaml", "specs/net.yaml") + BINARY)
+    for run in (2, 3):
+        link_specs(build, run)
+        build.scons()
+        build.assert_prints(answer(weights(run)))
 
 
 def test_external_data_of_an_onnx_file(build):

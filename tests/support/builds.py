@@ -69,6 +69,16 @@ def answer(values, activation=lambda x: np.maximum(x, 0), x=X):
     return activation(x @ values["a.weight"].T + values["a.bias"]) @ values["y.b.weight"].T + values["y.b.bias"]
 
 
+def link_specs(project, run):
+    """Points the link "specs" into the folder `run`. "../net.safetensors" is there, and not beside the link."""
+    project.write("net.safetensors", weights(-1))
+    project.write(f"runs/{run}/net.safetensors", weights(run))
+    project.write(f"runs/{run}/specs/net.yaml", SPEC.replace("net.safetensors", "../net.safetensors"))
+    project.write(f"runs/{run}/specs/blocks.yaml", BLOCKS)
+    (project.folder / "specs").unlink(missing_ok=True)
+    (project.folder / "specs").symlink_to(f"runs/{run}/specs")
+
+
 class Result(NamedTuple):
     status: int
     text: str

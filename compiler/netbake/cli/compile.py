@@ -18,7 +18,7 @@ from netbake.cli.terminal import plain
 from netbake.driver.jobs import Job, files_of, runtime_job
 from netbake.driver.pipeline import Driver, compile_source
 from netbake.errors import NetbakeError
-from netbake.files import replacing
+from netbake.files import normalized, replacing
 from netbake.runtime_files import runtime_folder
 
 
@@ -59,7 +59,7 @@ def compile(
             made += [path for path in (stage / files.folder).rglob("*") if path.suffix in (".txt", ".ll", ".c")]
         # The archive is what build tools look at, so it goes last: an interrupted run is run again.
         moves = [(path, folder / path.relative_to(stage)) for path in (*made, products.archive)]
-        read = [*dict.fromkeys(map(Path, driver.read))]
+        read = [*dict.fromkeys(Path(normalized(file)) for file in driver.read)]  # Ninja takes ".." as text
         _check_places([*(place for _, place in moves), *filter(None, [depfile])], read)
         if depfile is not None:
             rules = os.fsencode(_make_rules(folder / files.archive, read))

@@ -92,5 +92,7 @@ def _value(name: str, given: Any) -> Any:
         if not key or not size.strip().isdecimal() or "=" in key:
             hint = f"Give the flag once for each, as in --{name} batch=1 --{name} length=128."
             raise NetbakeError(f'--{name} takes NAME=SIZE, not "{pair}"', hint=hint)
+        if key in sizes:
+            raise NetbakeError(f'--{name} gives "{key}" twice')
         sizes[key] = int(size)
     return sizes

@@ -15,6 +15,7 @@ from netbake.driver.fingerprint import fingerprint, installed_files
 from netbake.driver.imports import imported_files
 from netbake.driver.options import Options
 from netbake.errors import NetbakeError
+from netbake.files import normalized
 from netbake.frontend.files import show
 from netbake.target.probe import resolve_targets
 from netbake.target.toolchain import Toolchain
@@ -83,7 +84,8 @@ def run(job: Json, folder: str, located: Sequence[tuple[Json, str]], path: str) 
     paths = {_reference(file): Path(real) for file, real in located}
 
     def locate(file: frontend.Reference) -> Path:
-        if file not in paths:
+        # The rules know a file by its normalised path. Workers run in the top folder, where such paths start.
+        if (file := normalized(file) if isinstance(file, str) else file) not in paths:
             raise NetbakeError(f'"{show(file)}" was not among the files that the build found for this step')
         return paths[file]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -15,6 +16,9 @@ from netbake.frontend.weights import Stored
 from netbake.graph.builder import GraphBuilder
 from netbake.te import Tensor, dtypes
 from netbake.te.dtypes import Array
+
+# Where the key of a part of a computed weight differs from that of the weight: see `_parts_of`.
+_PART = re.compile(r"_(g|v|u|orig|mask)$|parametrizations\.(?P<name>\w+)\..*")
 
 
 class Constants:
@@ -42,13 +46,48 @@ class Constants:
             self._tensors[stored, dtype] = self._builder.weight(stored.name, stored.shape, dtype, load)
         return self._tensors[stored, dtype]
 
-    def hint_for_missing(self, key: str) -> str:
+    def weight_norm_of(self, key: str) -> tuple[Stored, Stored] | None:
+        """The length and the direction that either of PyTorch's `weight_norm`s saves in place of a weight."""
+        parts = self._parts_of(key)
+        for length, direction in (("g", "v"), ("original0", "original1")):
+            if parts.keys() == {length, direction}:
+                return parts[length], parts[direction]
+        return None
+
+    def _parts_of(self, key: str) -> dict[str, Stored]:
+        """What PyTorch saves of a weight that it computes from others, by the ends of their keys."""
+        module, dot, name = key.rpartition(".")
+        prefix = f"{module}{dot}parametrizations.{name}."
+        keys = {end: f"{key}_{end}" for end in ("g", "v", "u", "orig", "mask")}
+        keys |= {other.removeprefix(prefix): other for other in self.by_key if other.startswith(prefix)}
+        return {end: self.by_key[other] for end, other in keys.items() if other in self.by_key}
+
+    def hint_for_computed(self, key: str) -> str:
+        """Such a weight's parts have similar keys, but renaming one of them would give wrong numbers."""
+        if not (parts := self._parts_of(key)):
+            return ""
+        listed = ", ".join(f'"{stored.name}"' for stored in parts.values())
+        return (
+            f"The file has {listed}, from which PyTorch computes it. Only a built-in layer's weight_norm is read.\n"
+            "Before saving, call torch.nn.utils' remove_weight_norm, remove_spectral_norm, prune.remove or "
+            "parametrize.remove_parametrizations."
+        )
+
+    def hint_for_missing(self, key: str, unless: str) -> str:
+        """`unless` is the layer's key that does without the weight."""
         if not self.by_key:
             return "Name a file that has it under `weights:`."
+        optional = f"If the layer was trained without it, add `{unless}`." if unless else ""
+        return self.hint_for_computed(key) or f"{optional} {self._hint_for_typo(key)}".strip()
+
+    def _hint_for_typo(self, key: str) -> str:
+        # A part of another weight is never what was meant, so the weight itself stands for it.
+        wholes = {other: _PART.sub(lambda part: part["name"] or "", other) for other in self.by_key}
         # A wrapper such as DataParallel puts its own name before every key.
-        if longer := min((other for other in self.by_key if other.endswith(f".{key}")), key=len, default=""):
+        if longer := min((other for other in wholes.values() if other.endswith(f".{key}")), key=len, default=""):
             return f'The file has "{longer}". A layer\'s `name:`, or its `weights:`, is the prefix of its keys.'
-        return suggest(key, self.by_key.keys() - self._read_keys()) or suggest(key, self.by_key)
+        unread = self.by_key.keys() - self._read_keys()
+        return suggest(key, {wholes[other] for other in unread}) or suggest(key, set(wholes.values()))
 
     def warn_of_unread(self, place: str) -> None:
         unread = sorted(

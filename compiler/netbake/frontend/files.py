@@ -6,11 +6,11 @@ import posixpath
 import urllib.parse
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Literal, TypeAlias
 
 from netbake.errors import NetbakeError, blame
-from netbake.files import replacing
+from netbake.files import normalized, replacing
 from netbake.store import Blob
 
 TIMEOUT_SECONDS = 60  # of silence, not of the whole download
@@ -23,7 +23,8 @@ class Download:
     sha256: str
 
 
-# A string is a logical path, normalised and with forward slashes. Only a `Locate` knows where the file really is.
+# A string is a logical path, with forward slashes. Only a `Locate` knows where the file really is. The path keeps
+# its "..", whose meaning depends on symbolic links that may change while the files that name it do not.
 Reference: TypeAlias = str | Download
 Locate: TypeAlias = Callable[[Reference], Path]
 Role: TypeAlias = Literal["source", "include", "weights", "onnx", "data"]
@@ -32,7 +33,7 @@ Role: TypeAlias = Literal["source", "include", "weights", "onnx", "data"]
 def show(file: Reference) -> str:
     """A file's name in messages. A URL loses its password and its query, where tokens travel."""
     if isinstance(file, str):
-        return file
+        return normalized(file)
     parts = urllib.parse.urlsplit(file.url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -44,7 +45,7 @@ def resolve(referrer: Reference, written: Reference) -> Reference:
     if isinstance(referrer, Download):
         raise NetbakeError(f'a downloaded file cannot refer to "{written}", which has no url and sha256 of its own')
     folder = "" if PureWindowsPath(written).drive else posixpath.dirname(referrer)
-    return posixpath.normpath(posixpath.join(folder, written.replace("\\", "/")))
+    return str(PurePosixPath(folder, written.replace("\\", "/")))
 
 
 def is_spec(src: str) -> bool:
@@ -63,9 +64,9 @@ def find(file: Reference, locate: Locate) -> Path:
         with path.open("rb") as stream:
             start = stream.read(64).lstrip().lower()
     except FileNotFoundError:
-        raise NetbakeError(
-            f'the file "{show(file)}" does not exist', hint="Paths in a spec are relative to it."
-        ) from None
+        # The folder that is missing may come before a "..", which `show` would hide.
+        name = file if isinstance(file, str) and not path.parent.is_dir() else show(file)
+        raise NetbakeError(f'the file "{name}" does not exist', hint="Paths in a spec are relative to it.") from None
     except OSError as error:
         raise NetbakeError(f'cannot read "{show(file)}": {error.strerror}') from None
     if start.startswith(LFS_POINTER):
@@ -93,16 +94,27 @@ def _receive(url: str) -> Iterator[bytes]:
     import http.client
     import urllib.request
 
+    parts, passwords = urllib.parse.urlsplit(url), urllib.request.HTTPPasswordMgrWithPriorAuth()
+    login, _, host = parts.netloc.rpartition("@")
+    if login:
+        # With the port spelled out, a redirect to another host, or from https to http, does not get the password.
+        origin = host if parts.port else f"{host.removesuffix(':')}:{443 if parts.scheme == 'https' else 80}"
+        user, _, password = map(urllib.parse.unquote, login.partition(":"))
+        passwords.add_password(None, origin, user, password, is_authenticated=True)
+        url = parts._replace(netloc=host).geturl()
+    opener = urllib.request.build_opener(urllib.request.HTTPBasicAuthHandler(passwords))
     # People paste URLs with spaces and accents. Some hosts turn away Python's own user agent.
     request = urllib.request.Request(urllib.parse.quote(url, safe="%/:?#[]@!$&'()*+,;="))
     request.add_header("User-Agent", "netbake")
     try:
-        with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as response:
+        with opener.open(request, timeout=TIMEOUT_SECONDS) as response:
             while chunk := response.read(1 << 20):
                 yield chunk
             if missing := getattr(response, "length", 0):
                 raise NetbakeError(f"the download was cut off {missing:,} bytes before its end", hint="Try again.")
     except (OSError, ValueError, http.client.HTTPException) as error:
+        if isinstance(error, urllib.error.HTTPError):
+            error.close()
         reason = error.reason if type(error) is urllib.error.URLError else error
         hint = "Check the url and the network, or download the file yourself and give its path in the spec."
         raise NetbakeError(f"cannot download: {reason}", hint=hint) from None

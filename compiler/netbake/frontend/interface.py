@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from netbake.errors import NetbakeError, blame, suggest
 from netbake.frontend.files import Locate
-from netbake.frontend.sources import Source, from_layers, from_onnx
+from netbake.frontend.sources import Source, read_source
 from netbake.frontend.spec.document import Text
 from netbake.frontend.spec.schema import Spec
 from netbake.graph.builder import ImportedModel
@@ -22,7 +22,7 @@ def import_spec(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -
     for name, size in dims.items():
         if not isinstance(size, numbers.Integral) or isinstance(size, bool) or size < 1:
             raise NetbakeError(f'the dimension "{name}" must be a whole number from 1 up, but is {size!r}')
-    source = (from_layers if spec.layers else from_onnx)(spec, src, dims, locate)
+    source = read_source(spec, src, dims, locate)
     state = _state(spec, source)
     inputs = {name: tensor for name, tensor in source.inputs.items() if name not in state}
     outputs = _outputs(spec, source)

@@ -26,16 +26,25 @@ class _Scope:
 
 
 class Network:
+    """`imported` has tensors of the model that the layers follow. A layer or a weight of the same name hides one."""
+
     def __init__(
-        self, builder: GraphBuilder, constants: Constants, inputs: Mapping[str, Tensor], dims: Mapping[str, int]
+        self,
+        builder: GraphBuilder,
+        constants: Constants,
+        inputs: Mapping[str, Tensor],
+        imported: Mapping[str, Tensor],
+        dims: Mapping[str, int],
     ) -> None:
-        self._builder, self._constants, self._inputs, self._dims = builder, constants, inputs, dims
+        self._builder, self._constants, self._dims = builder, constants, dims
+        self._inputs, self._imported = inputs, imported
         self._float_type = next((x.dtype for x in inputs.values() if x.dtype in dtypes.FLOATS), "float32")
         self._values: dict[str, Operand] = dict(inputs)
         self._places: dict[str, str] = {}
 
-    def build(self, calls: Sequence[LayerCall]) -> None:
-        self._run(calls, _Scope("", "", {}), next(iter(self._inputs.values())))
+    def build(self, calls: Sequence[LayerCall], first: Tensor | None) -> None:
+        """The first layer reads `first`, unless it names its inputs."""
+        self._run(calls, _Scope("", "", {}), first)
 
     def tensor(self, name: str) -> Tensor:
         """A value for the model's interface."""
@@ -49,7 +58,7 @@ class Network:
                 if call.inputs is not None:
                     inputs = [None if name is None else self._look_up(name, scope) for name in call.inputs]
                 else:
-                    inputs = [before] if _takes_inputs(call) else []
+                    inputs = [before] if takes_inputs(call) else []
                 if call.name.removeprefix(f"{scope.name}.") in scope.given:
                     raise NetbakeError("inside a block, that name belongs to the block's input")
             results = self._call(call, inputs)
@@ -95,21 +104,23 @@ class Network:
             weights.get(join(scope.prefix, name)) if scope.prefix else None,
             self._inputs.get(name),
             weights.get(name),
+            None if scope.name else self._imported.get(name),
         ):
             if found is not None:
                 return found
         inside = f"{scope.name}." if scope.name else ""
         visible = [other.removeprefix(inside) for other in self._values if other.startswith(inside)]
-        hint = suggest(name, {*scope.given, *visible, *self._inputs}) or suggest(name, weights)
-        if name in self._values:
+        near = suggest(name, {*scope.given, *visible, *self._inputs, *self._imported}) or suggest(name, weights)
+        hint = self._constants.hint_for_computed(join(scope.prefix, name)) or near
+        if name in self._values or name in self._imported:
             hint = "A block does not see the layers outside it. Pass them in its `inputs:`, as input, input.1, …"
         raise NetbakeError(f'"{name}" is not an earlier layer, an input or a weight', place=place_of(name), hint=hint)
 
 
-def _takes_inputs(call: LayerCall) -> bool:
+def takes_inputs(call: LayerCall) -> bool:
     match call.action:
         case Apply(layer_type):
             return layer_type.takes_inputs
         case Chain(calls):
-            return _takes_inputs(calls[0])
+            return takes_inputs(calls[0])
     return True

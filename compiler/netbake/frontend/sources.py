@@ -1,9 +1,8 @@
-"""The two kinds of spec, layers and import, each read into a `Source`, from which the interface is chosen."""
+"""Reads a spec's import, its layers or both into a `Source`, from which the interface is chosen."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +11,9 @@ from netbake import te
 from netbake.errors import NetbakeError, blame, suggest
 from netbake.frontend import limits
 from netbake.frontend.constants import Constants, convert, to_array
-from netbake.frontend.expansion import Expander
+from netbake.frontend.expansion import Expander, LayerCall
 from netbake.frontend.files import Locate, Reference, find, resolve, show
-from netbake.frontend.network import Network
+from netbake.frontend.network import Network, takes_inputs
 from netbake.frontend.spec.document import Fields, Items, Text, place_of
 from netbake.frontend.spec.reader import read_blocks
 from netbake.frontend.spec.schema import Input, Spec, reference
@@ -35,37 +34,49 @@ class Source:
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     value: Callable[[str], Tensor]
+    dimensions: Collection[str]  # the names that `dims` may have, besides those that the spec's shapes use
 
 
-def from_layers(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> Source:
+def read_source(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> Source:
     if not OLDEST_OPSET <= spec.opset <= NEWEST_OPSET:
         raise NetbakeError(f'"opset" must be from {OLDEST_OPSET} to {NEWEST_OPSET}, but is {spec.opset}')
     sizes = _UsedDims([*spec.dims.items(), *dims.items()])
-    builder = GraphBuilder()
-    constants = Constants(builder)
-    inputs = {str(name): _declare(name, given, sizes, builder) for name, given in spec.inputs.items()}
-    calls = Expander(read_blocks(spec, src, locate), spec.opset).calls(spec.layers)
+    calls = Expander(read_blocks(spec, src, locate), spec.opset).calls(spec.layers) if spec.layers else []
+    if calls and spec.import_ is None:
+        builder = GraphBuilder()
+        inputs = {str(name): _declare(name, given, sizes, builder) for name, given in spec.inputs.items()}
+        source = Source(builder, inputs, {}, inputs.__getitem__, spec.dims)
+    else:
+        source = _import(spec, src, calls, sizes, locate)
+    if calls:
+        source = _add_layers(source, spec, src, calls, sizes, locate)
+    _check_dims(sizes, {*source.dimensions, *sizes.used})
+    return source
+
+
+def _add_layers(
+    start: Source, spec: Spec, src: str, calls: Sequence[LayerCall], sizes: Mapping[str, int], locate: Locate
+) -> Source:
+    constants = Constants(start.builder)
     for shard in spec.weights:
         with blame(place=shard.place):
             constants.add_shard(read_weights(reference(src, shard), locate))
-
-    network = Network(builder, constants, inputs, sizes)
-    network.build(calls)
-    _check_dims(dims, {*spec.dims, *sizes.used})
+    network = Network(start.builder, constants, start.inputs, start.outputs, sizes)
+    network.build(calls, next(iter((start.outputs or start.inputs).values()), None))
     for name in (*(spec.outputs or ()), *spec.state.values()):
         network.tensor(name)  # an output may be all that reads a weight
     if spec.weights:
         constants.warn_of_unread(spec.weights[0].place)
-    free = {name: tensor for name, tensor in inputs.items() if not builder.is_constant(tensor)}
+    free = {name: tensor for name, tensor in start.inputs.items() if not start.builder.is_constant(tensor)}
     last = calls[-1]
-    return Source(builder, free, {last.name if last.is_named else "output": network.tensor(last.name)}, network.tensor)
+    outputs = {last.name if last.is_named else "output": network.tensor(last.name)}
+    return Source(start.builder, free, outputs, network.tensor, start.dimensions)
 
 
-def from_onnx(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> Source:
-    from netbake.frontend.onnx import import_proto, read_model
+def _import(spec: Spec, src: str, calls: Sequence[LayerCall], sizes: Mapping[str, int], locate: Locate) -> Source:
+    from netbake.frontend.onnx import import_proto, read_model, tensor_names
 
     file: Reference = src if spec.import_ is None else reference(src, spec.import_)
-    sizes = _UsedDims([*spec.dims.items(), *dims.items()])
     shapes: dict[str, Sequence[int]] = {}
     values: dict[str, Array] = {}
     for name, given in spec.inputs.items():
@@ -74,25 +85,39 @@ def from_onnx(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> 
                 shapes[name] = _shape(given.shape, sizes)
             if given.value is not None:
                 values[name] = to_array(given.value)
-    named_by_inputs = set(sizes.used)
     with blame(place=src if spec.import_ is None else spec.import_.place):
         path = find(file, locate)
     with blame(place=show(file)):
-        model = import_proto(
-            read_model(path),
-            shown=show(file),
-            dims=dict(sizes),
-            shapes=shapes,
-            values=values,
-            locate=lambda name: find(resolve(file, name), locate),
-            outputs=None if spec.outputs is None else [*spec.outputs, *spec.state.values()],
-        )
-    _check_dims(sizes, {*model.dimensions, *named_by_inputs})
+        proto = read_model(path)
+    own = [info.name for info in proto.graph.output]
+    if calls:  # only what they read is imported, so that they can replace a part that is not supported
+        wanted = _read_by_layers(spec, calls, own, tensor_names(proto.graph))
+    else:
+        wanted = [*(spec.outputs or own), *spec.state.values()]
+    model = import_proto(
+        proto,
+        shown=show(file),
+        dims=dict(sizes),
+        shapes=shapes,
+        values=values,
+        locate=lambda name: find(resolve(file, name), locate),
+        outputs=wanted,
+    )
     for name, given in spec.inputs.items():
         if name in model.inputs and given.dtype not in (None, model.inputs[name].dtype):
             cause = f'the input "{name}" has type {model.inputs[name].dtype} in {show(file)}, not {given.dtype}'
             raise NetbakeError(cause, place=name.place)
-    return Source(model.builder, model.inputs, model.outputs, functools.partial(_output, model.outputs))
+    return Source(model.builder, model.inputs, model.outputs, model.outputs.__getitem__, model.dimensions)
+
+
+def _read_by_layers(spec: Spec, calls: Sequence[LayerCall], outputs: Sequence[str], tensors: Set[str]) -> list[str]:
+    """The `tensors` of an imported model that the spec reads. One that the first layer reads by default is first."""
+    read = list(outputs[:1]) if calls[0].inputs is None and takes_inputs(calls[0]) else []
+    visible = set(tensors)
+    for call in calls:
+        read += [name for name in call.inputs or () if name and name in visible]
+        visible.discard(call.name)
+    return [*read, *(name for name in (*(spec.outputs or ()), *spec.state.values()) if name in visible)]
 
 
 class _UsedDims(dict[str, int]):
@@ -114,12 +139,6 @@ def _check_dims(given: Collection[str], known: Collection[str]) -> None:
             raise NetbakeError(cause, place=place_of(name), hint=suggest(name, known))
 
 
-def _output(outputs: Mapping[str, Tensor], name: str) -> Tensor:
-    if name not in outputs:
-        raise NetbakeError(f'the model has no output "{name}"', hint=suggest(name, outputs))
-    return outputs[name]
-
-
 class _Shape(Section):
     shape: list[Size]
 
@@ -130,7 +149,6 @@ def _shape(written: Sequence[Text], sizes: Mapping[str, int]) -> tuple[int, ...]
         if size < 1:
             hint = "Shapes are fixed when a model is built. Write a size, or a name from `dims`."
             raise NetbakeError(f"a size must be 1 or more, but is {size}", place=text.place, hint=hint)
-    limits.check_tensor("the input", shape, 1)
     return tuple(shape)
 
 

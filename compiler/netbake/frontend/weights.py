@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,7 @@ def read_weights(file: Reference, locate: Locate) -> list[Stored]:
         if start[8:] == b"{" and not start.startswith(b"PK\3\4"):
             return list(_safetensors(path, shown))
         if start.startswith(b"PK"):
-            return list(_npz(path, shown))
+            return _npz(path, shown)
     except (*_READ_ERRORS, safetensors.SafetensorError) as error:
         raise NetbakeError(f'"{shown}" is truncated or damaged ({error})', hint="Save or download it again.") from None
     if start.startswith(b"\x80"):
@@ -91,17 +91,21 @@ def _safetensors(path: Path, shown: str) -> Iterator[Stored]:
         yield Stored(key, shape, dtype, shown, functools.partial(read, dtype, shape, entry["data_offsets"][0]))
 
 
-def _npz(path: Path, shown: str) -> Iterator[Stored]:
+def _npz(path: Path, shown: str) -> list[Stored]:
     archive = zipfile.ZipFile(path)  # open while its tensors live: opening it for each would take quadratic time
-    if any(name.endswith(".pkl") for name in archive.namelist()):
+    members = [member for member in archive.infolist() if _is_array(archive, member)]
+    if not members and any(name.endswith(".pkl") for name in archive.namelist()):
         raise NetbakeError(f'"{shown}" is a PyTorch checkpoint, which is a pickle', hint=_CONVERT_HINT)
+    if not members and archive.namelist():
+        raise NetbakeError(f'"{shown}" is a zip archive with no arrays in it', hint="Unpack it, or use numpy.savez.")
 
     def read(member: zipfile.ZipInfo) -> Array:
         with archive.open(member) as stream:
             array: Array = np.lib.format.read_array(stream, allow_pickle=False)
         return array.view(_npy_type(array.dtype))
 
-    for member in archive.infolist():
+    tensors = []
+    for member in members:
         key = member.filename.removesuffix(".npy")
         with archive.open(member) as stream:
             is_first_version = np.lib.format.read_magic(stream) == (1, 0)
@@ -110,12 +114,22 @@ def _npz(path: Path, shown: str) -> Iterator[Stored]:
             )
             shape, _, dtype = read_header(stream)
             data_bytes = member.file_size - stream.tell()
-        if dtype.hasobject:
-            hint = "netbake never unpickles. Save each array under its own key: numpy.savez(file, **arrays)."
-            raise NetbakeError(f'"{key}" in "{shown}" is a pickled object', hint=hint)
-        if min(shape, default=0) < 0 or data_bytes < math.prod(shape) * dtype.itemsize:
+        if not dtype.hasobject and (min(shape, default=0) < 0 or data_bytes < math.prod(shape) * dtype.itemsize):
             raise ValueError(f'"{key}" is shorter than its shape says')
-        yield Stored(key, shape, _npy_type(dtype).name, shown, functools.partial(read, member))
+        tensors.append(Stored(key, shape, _npy_type(dtype).name, shown, functools.partial(read, member)))
+    # Beside arrays, an object is some setting that was saved with them. No layer can read it.
+    if tensors and all(tensor.dtype == "object" for tensor in tensors):
+        hint = "netbake never unpickles. Save each array under its own key: numpy.savez(file, **arrays)."
+        raise NetbakeError(f'"{tensors[0].name}" in "{shown}" is a pickled object', hint=hint)
+    return tensors
+
+
+def _is_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
+    """People add notes to an archive, and macOS adds a "._" file for each member."""
+    if member.filename.endswith(".npy"):
+        return not PurePosixPath(member.filename).name.startswith("._")
+    with archive.open(member) as stream:
+        return stream.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
 
 
 def _npy_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

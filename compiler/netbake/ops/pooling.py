@@ -17,11 +17,11 @@ from netbake.te.expr import Var
 
 
 @forwards_to(plan_window)
-def _pool_window(x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, **window: Any) -> Window:
+def pool_window(x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, **window: Any) -> Window:
     return plan_window(x, kernel_shape, bool(ceil_mode), **window)
 
 
-def _pool(x: Tensor, window: Window, combine: Callable[[Expr, list[Var]], Expr], padding: float) -> Tensor:
+def pool(x: Tensor, window: Window, combine: Callable[[Expr, list[Var]], Expr], padding: float) -> Tensor:
     padded, taps = window.pad(x, padding), window.taps()
     return te.compute(
         [*x.shape[:2], *window.shape],
@@ -31,11 +31,11 @@ def _pool(x: Tensor, window: Window, combine: Callable[[Expr, list[Var]], Expr],
 
 
 @operator("MaxPool")
-@forwards_to(_pool_window)
+@forwards_to(pool_window)
 def max_pool(x: Tensor, *, storage_order: int = 0, outputs: int = 1, **attributes: Any) -> list[Tensor]:
     expect_choice("storage_order", storage_order, (0, 1))
-    window = _pool_window(x, **attributes)
-    peaks = _pool(x, window, te.max, dtypes.limits(x.dtype)[0])
+    window = pool_window(x, **attributes)
+    peaks = pool(x, window, te.max, dtypes.limits(x.dtype)[0])
     return [peaks] if outputs == 1 else [peaks, _places_of(peaks, x, window, column_major=bool(storage_order))]
 
 
@@ -77,9 +77,9 @@ def max_unpool(
 
 
 @operator("AveragePool")
-@forwards_to(_pool_window)
+@forwards_to(pool_window)
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
-    window = _pool_window(x, **attributes)
+    window = pool_window(x, **attributes)
     counts = [_taps_counted(axis, with_padding=bool(count_include_pad)) for axis in window.axes]
 
     def share(*at: Expr) -> Expr:
@@ -88,7 +88,7 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) ->
             count = te.lookup(table, i, dtype=x.dtype) * count
         return 1 / te.maximum(count, 1)
 
-    return _pool(x, window, te.sum, 0) * te.compute(window.shape, share, name="share")
+    return pool(x, window, te.sum, 0) * te.compute(window.shape, share, name="share")
 
 
 def _taps_counted(axis: WindowAxis, *, with_padding: bool) -> dtypes.Array:
@@ -109,10 +109,10 @@ def lp_norm(x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 @operator("LpPool")
-@forwards_to(_pool_window)
+@forwards_to(pool_window)
 def lp_pool(x: Tensor, *, p: int = 2, **attributes: Any) -> Tensor:
-    window = _pool_window(x, **attributes)
-    return lp_norm(x, p, lambda powers: _pool(powers, window, te.sum, 0))
+    window = pool_window(x, **attributes)
+    return lp_norm(x, p, lambda powers: pool(powers, window, te.sum, 0))
 
 
 def spatial_axes(x: Tensor) -> range:

@@ -160,6 +160,8 @@ def make(name: str, args: Sequence[Expr], dtype: str) -> Expr:
             return index.multiply(a, b)
         case "min" | "max", (a, b) if dtype == INDEX:
             return index.extreme(name, a, b)
+        case "max_nan", (a, b):  # a combiner: "max", but a NaN comes through from either operand
+            return _select(call("eq", b, b), make("max", args, dtype), b)
         case "floordiv", (a, Const(divisor)):
             return index.floordiv(a, divisor)
         case "mod", (a, Const(divisor)):

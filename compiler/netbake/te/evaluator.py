@@ -20,7 +20,7 @@ from netbake.te.tensor import Block, Tensor, identity
 
 Values = dict[Any, Array]  # by tensor or scalar
 
-_COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.fmin, "max": np.fmax}
+_COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.fmin, "max": np.fmax, "max_nan": np.maximum}
 
 
 def evaluate(function: Function, *inputs: ArrayLike) -> list[Array]:

@@ -234,7 +234,7 @@ class Traced(Expr):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Expr):
-    """`value` over all of `axes`, combined by the primitive "add", "mul", "min" or "max"."""
+    """`value` over all of `axes`, combined by "add", "mul", "min", "max" or, keeping NaNs, "max_nan"."""
 
     combiner: str
     axes: tuple[Var, ...]

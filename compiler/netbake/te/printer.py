@@ -22,7 +22,7 @@ _INFIX = {
     "mod": ("%", 7),
 }
 _COMPARISON, _SUM, _PRODUCT, _ATOM = 1, 6, 7, 8
-_REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
+_REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max", "max_nan": "max_nan"}
 
 
 def show(expr: Expr, context: int = 0) -> str:

@@ -217,7 +217,7 @@ def reduce_axis(extent: int, *, name: str = "k") -> Var:
 def identity(combiner: str, dtype: str) -> Expr:
     """The result of a reduction over nothing."""
     low, high = dtypes.limits(dtype)
-    return arithmetic.const({"add": 0, "mul": 1, "max": low, "min": high}[combiner], dtype)
+    return arithmetic.const({"add": 0, "mul": 1, "max": low, "max_nan": low, "min": high}[combiner], dtype)
 
 
 def reduce(combiner: str, value: Expr | float, axis: Var | Iterable[Var]) -> Expr:

@@ -19,6 +19,17 @@ def test_embedding(run_layer, dtype):
     assert_close(run_layer("embedding, count: 7, features: 5", ids, weights={"weight": table}), table[ids])
 
 
+@pytest.mark.parametrize("index", [-1, -7, 7])
+def test_embedding_refuses_an_index_outside_its_table(project, run_layer, index):
+    with pytest.raises(NetbakeError, match="index"):
+        run_layer("embedding, count: 7, features: 5", np.array([[6, index, 3]]), weights={"weight": noise(7, 5)})
+    assert f"the index {index} is outside" in project.error(f"""
+        weights: weights.safetensors
+        inputs: {{x: {{dtype: int64, value: [0, {index}]}}}}
+        layers: [{{name: it, op: embedding, count: 7, features: 5}}]
+    """)
+
+
 def test_embedding_needs_integers(run_layer):
     with pytest.raises(NetbakeError, match="dtype: int64"):
         run_layer("embedding, count: 7, features: 5", noise(3), weights={"weight": noise(7, 5)})

@@ -86,3 +86,20 @@ def test_a_constant_takes_the_type_that_it_is_used_with(project, dtype, keys, ex
 def test_mistakes(run_layer, keys, message):
     with pytest.raises(NetbakeError, match=message):
         run_layer(keys, noise(2, 3, 4))
+
+
+def test_the_keys_of_gelu_and_elu(run_layer):
+    x = np.linspace(-4, 4, 17, dtype="float32")
+    expected = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+    assert_close(run_layer("gelu, approximate: tanh", x), expected)
+    assert_close(run_layer("elu, alpha: 0.3", x), np.where(x < 0, 0.3 * np.expm1(x), x))
+
+
+@pytest.mark.parametrize(("dtype", "divisor"), [("int16", 32768), ("int8", 128), ("uint8", -256)])
+def test_a_divisor_need_not_fit_the_integers_that_it_divides(project, dtype, divisor):
+    x = np.array([np.iinfo(dtype).min, 1, np.iinfo(dtype).max], dtype)
+    spec = f"""
+        inputs: {{x: {{shape: [3], dtype: {dtype}}}}}
+        layers: [{{name: scale, op: constant, value: {divisor}}}, {{op: div, inputs: [x, scale]}}]
+    """
+    np.testing.assert_array_equal(project.run(spec, x=x)["output"], x.astype("float32") / divisor, strict=True)

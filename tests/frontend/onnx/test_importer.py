@@ -64,7 +64,8 @@ def test_one_error_lists_every_unsupported_operator():
         "model.onnx: unsupported operators: my.Warp, RandomNormalLike",
         '  my.Warp: "first", "inner"',
         '  RandomNormalLike: "dice"',
-        "  Define them in a Python file listed under `plugins`, or leave out the outputs that need them.",
+        "  Define them in a Python file listed under `plugins`.",
+        "  To build the outputs that are not affected, write in a spec: outputs: [z]",
     ]
 
 
@@ -89,7 +90,7 @@ def test_an_input_that_decides_a_shape_must_be_fixed():
     model = parse("g (float[6] x, int64[2] size) => (float[a, b] y) { s = Abs(size) [view] y = Reshape(x, s) }")
     message = refusal(model)
     assert message.startswith('model.onnx: view: the input "shape" of Reshape must be known at build time')
-    assert message.endswith("size: {value: ...}")
+    assert "size: {value: ...}\n" in message
     fixed = import_proto(model, values={"size": [3, 2]})
     assert (list(fixed.inputs), fixed.outputs["y"].shape) == (["x"], (3, 2))
 

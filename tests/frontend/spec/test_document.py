@@ -156,3 +156,9 @@ def test_every_truncation_is_an_error_or_a_shorter_model(project):
             assert project.load(spec[:length]).graph.nodes[0].attributes == {"alpha": 0.5}
         except NetbakeError as error:
             assert error.place.startswith("model.yaml")
+
+
+def test_a_tuple_is_a_list_where_it_is_a_whole_value():
+    text = b"a: (3, 3)  # rows\r\nb: {c: (1,n), d: (2,)}\ne: w (1, 2)\nf: (1, 2).npz\ng: 'h: (1, 2)'\ni: (1)"
+    lists = {"a": ["3", "3"], "b": {"c": ["1", "n"], "d": ["2"]}}
+    assert parse(text, "") == {**lists, "e": "w (1, 2)", "f": "(1, 2).npz", "g": "h: (1, 2)", "i": "(1)"}

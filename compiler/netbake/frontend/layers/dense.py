@@ -34,7 +34,7 @@ def embedding(layer: Layer, x: Tensor, *, count: Count, features: Count) -> Tens
     if x.dtype not in dtypes.INTEGERS:
         raise NetbakeError(f"the input has type {x.dtype}, expected integers", hint="Give the input `dtype: int64`.")
     why = f"The layer says `count: {count}` and `features: {features}`"
-    return layer.call("Gather", layer.weight("weight", [count, features], layer.float_type, why), x, axis=0)
+    return layer.call("netbake.Embedding", layer.weight("weight", [count, features], layer.float_type, why), x)
 
 
 @built_in("batch_norm")

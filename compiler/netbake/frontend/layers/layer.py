@@ -21,6 +21,7 @@ from netbake.frontend.constants import Constants
 from netbake.frontend.spec.validation import Section
 from netbake.frontend.weights import Stored
 from netbake.graph.builder import GraphBuilder
+from netbake.ops.casting import TYPE_CODES
 from netbake.ops.registry import Argument
 from netbake.te import Tensor, dtypes
 
@@ -77,27 +78,41 @@ class Layer:
 
     def weight(self, suffix: str, shape: Sequence[int], dtype: str, why: str, *, unless: str = "") -> Tensor:
         """A tensor of the weights file. `why` explains its shape, and `unless` is the key that does without it."""
-        key, stored = self.key(suffix), self.stored(suffix)
-        if stored is None:
-            hint = self.constants.hint_for_missing(key)
-            if unless and self.constants.by_key:
-                hint = f"If the layer was trained without it, add `{unless}`. {hint}"
-            raise NetbakeError(f'weight "{key}" is missing', hint=hint.strip())
+        key = self.key(suffix)
+        if stored := self.stored(suffix):
+            return self._floats(stored, shape, dtype, why)
+        if parts := self.constants.weight_norm_of(key):
+            return self._normalized(*parts, shape, dtype, why)
+        raise NetbakeError(f'weight "{key}" is missing', hint=self.constants.hint_for_missing(key, unless))
+
+    def _normalized(self, length: Stored, direction: Stored, shape: Sequence[int], dtype: str, why: str) -> Tensor:
+        """`g * v / |v|`, as calls that read only weights. They become a recipe, so retraining compiles no kernel."""
+        wide = dtypes.widened(dtype)
+        v = self._floats(direction, shape, wide, why)
+        # The axis that g has whole is weight_norm's `dim`. With `dim=None`, g is one number.
+        kept = [axis for axis, size in enumerate(length.shape) if size != 1][:1]
+        expected = [size if axis in kept else 1 for axis, size in enumerate(shape)] if length.shape else []
+        g = self._floats(length, expected, wide, f'It scales "{direction.name}" along one axis')
+        axes = np.array([axis for axis in range(v.ndim) if axis not in kept], "int64")
+        weight = self.call("Mul", v, self.call("Div", g, self.call("ReduceL2", v, axes, noop_with_empty_axes=1)))
+        return weight if wide == dtype else self.call("Cast", weight, to=TYPE_CODES[dtype])
+
+    def _floats(self, stored: Stored, shape: Sequence[int], dtype: str, why: str) -> Tensor:
         if stored.shape != tuple(shape):
-            cause = f'weight "{key}" has shape {list(stored.shape)}, expected {list(shape)}'
+            cause = f'weight "{stored.name}" has shape {list(stored.shape)}, expected {list(shape)}'
             raise NetbakeError(cause, hint=f"{why}; {stored.file} was saved with other sizes.")
         if stored.dtype not in dtypes.FLOATS:
             hint = "Save it as floats. A quantised model can be imported from ONNX."
-            raise NetbakeError(f'weight "{key}" has type {stored.dtype}, expected a float type', hint=hint)
+            raise NetbakeError(f'weight "{stored.name}" has type {stored.dtype}, expected a float type', hint=hint)
         return self.constants.tensor(stored, dtype)
 
-    def typed(self, operand: Operand, others: Sequence[Operand | None] = ()) -> Tensor:
+    def typed(self, operand: Operand, others: Sequence[Operand | None] = (), *, float_literals: bool = False) -> Tensor:
         """Gives a constant its type, from the computed tensors that it is used with."""
         if isinstance(operand, Tensor):
             return operand
         types = [other.dtype for other in others if isinstance(other, Tensor) and other.dtype != "bool"]
         dtype = operand.dtype
-        if dtype in dtypes.FLOATS:
+        if dtype in dtypes.FLOATS or (operand.is_literal and float_literals):
             dtype = next((other for other in types if other in dtypes.FLOATS), self.float_type)
         elif operand.is_literal and dtype != "bool" and types:
             dtype = types[0]
@@ -115,8 +130,8 @@ class LayerType(Protocol):
 
 
 class BuiltIn:
-    def __init__(self, name: str, function: Callable[..., Operand | Results]) -> None:
-        self.name, self.function = name, function
+    def __init__(self, name: str, function: Callable[..., Operand | Results], float_literals: bool) -> None:
+        self.name, self.function, self._float_literals = name, function, float_literals
         _, *self._parameters = inspect.signature(function, eval_str=True).parameters.values()
         self._inputs = [param for param in self._parameters if param.kind != param.KEYWORD_ONLY]
         self.takes_inputs = bool(self._inputs)
@@ -135,7 +150,8 @@ class BuiltIn:
         if len(given) < len(inputs):
             raise NetbakeError(f"{self.name} cannot skip an input")
         self._check_count(len(given))
-        results = self.function(layer, *(layer.typed(operand, given) for operand in given), **dict(keys))
+        tensors = [layer.typed(operand, given, float_literals=self._float_literals) for operand in given]
+        results = self.function(layer, *tensors, **dict(keys))
         return results if isinstance(results, Mapping) else {"": results}
 
     def _check_count(self, count: int) -> None:
@@ -150,9 +166,11 @@ class BuiltIn:
 BUILT_IN: dict[str, BuiltIn] = {}
 
 
-def built_in(name: str) -> Callable[[F], F]:
+def built_in(name: str, *, float_literals: bool = False) -> Callable[[F], F]:
+    """With `float_literals`, a number in the spec is a float even beside integers, whose type it need not fit."""
+
     def register(function: F) -> F:
-        BUILT_IN[name] = BuiltIn(name, function)
+        BUILT_IN[name] = BuiltIn(name, function, float_literals)
         return function
 
     return register

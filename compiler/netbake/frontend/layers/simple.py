@@ -2,15 +2,19 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import BeforeValidator
 
 from netbake.errors import NetbakeError
 from netbake.frontend.constants import literal
 from netbake.frontend.layers.layer import Layer, Operand, built_in, expect_floats
-from netbake.frontend.spec.values import Constant, DType, Real, Several, Size
+from netbake.frontend.spec.values import Constant, DType, Real, Several, Size, lower_case
 from netbake.ops.casting import TYPE_CODES
 from netbake.te import Tensor, dtypes
+
+Approximation = Annotated[Literal["none", "tanh"], BeforeValidator(lower_case)]
 
 
 def _define_activation(name: str, op: str) -> None:
@@ -20,8 +24,20 @@ def _define_activation(name: str, op: str) -> None:
         return layer.call(op, x)
 
 
-for _name, _op in {"gelu": "Gelu", "elu": "Elu", "sigmoid": "Sigmoid", "tanh": "Tanh"}.items():
-    _define_activation(_name, _op)
+_define_activation("sigmoid", "Sigmoid")
+_define_activation("tanh", "Tanh")
+
+
+@built_in("gelu")
+def gelu(layer: Layer, x: Tensor, *, approximate: Approximation = "none") -> Tensor:
+    expect_floats(x)
+    return layer.call("Gelu", x, approximate=approximate)
+
+
+@built_in("elu")
+def elu(layer: Layer, x: Tensor, *, alpha: Real = 1.0) -> Tensor:
+    expect_floats(x)
+    return layer.call("Elu", x, alpha=alpha)
 
 
 @built_in("relu")
@@ -91,7 +107,7 @@ def sub(layer: Layer, a: Tensor, b: Tensor) -> Tensor:
     return layer.call("Sub", *_promoted(layer, [a, b]))
 
 
-@built_in("div")
+@built_in("div", float_literals=True)
 def div(layer: Layer, a: Tensor, b: Tensor) -> Tensor:
     return layer.call("Div", *_promoted(layer, [a, b], to_float=True))
 

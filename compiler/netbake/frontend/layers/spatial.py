@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from netbake.errors import NetbakeError
 from netbake.frontend.layers.layer import Layer, built_in, expect_floats
-from netbake.frontend.spec.values import Count, Extent, as_list
+from netbake.frontend.spec.values import Count, Extent, as_list, lower_case
 from netbake.ops.registry import forwards_to
 from netbake.te import Tensor
 
@@ -20,7 +21,9 @@ def _word_or_sizes(value: Any, sizes: ValidatorFunctionWrapHandler) -> Any:
 Counts = Annotated[tuple[Count, ...], Field(min_length=1), BeforeValidator(as_list)]
 Extents = Annotated[tuple[Extent, ...], Field(min_length=1), BeforeValidator(as_list)]
 Padding = Annotated[Extents, WrapValidator(_word_or_sizes, json_schema_input_type=Extents | Literal["same", "valid"])]
+PaddingMode = Annotated[Literal["zeros", "reflect", "replicate", "circular"], BeforeValidator(lower_case)]
 
+_ONNX_PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _AXES = {1: "batch, channels, length", 2: "batch, channels, height, width"}
 
 
@@ -57,10 +60,20 @@ class _Filters:
         return layer.call(op, x, weight, *bias, strides=strides, dilations=dilations, group=groups, **attributes)
 
 
+def _padded(layer: Layer, x: Tensor, pads: tuple[int, ...], mode: str) -> Tensor:
+    """`pads` has the start of each spatial axis, and then the ends."""
+    for pad, size in zip(pads, x.shape[2:] * 2, strict=True):
+        if pad > {"reflect": size - 1, "circular": size}.get(mode, pad):
+            raise NetbakeError(f"a padding of {pad} is too much for `padding_mode: {mode}` on an axis of size {size}")
+    return layer.call("Pad", x, np.array(pads, "int64"), None, np.arange(2, x.ndim), mode=_ONNX_PAD_MODES[mode])
+
+
 def _define_convolution(rank: int) -> None:
     @built_in(f"conv{rank}d")
     @forwards_to(_Filters)
-    def convolution(layer: Layer, x: Tensor, *, padding: Padding = (0,), **keys: Any) -> Tensor:
+    def convolution(
+        layer: Layer, x: Tensor, *, padding: Padding = (0,), padding_mode: PaddingMode = "zeros", **keys: Any
+    ) -> Tensor:
         expect_floats(x, _AXES[rank])
         filters = _Filters(**keys)
         taps, strides, dilations = filters.sizes(x)
@@ -71,20 +84,23 @@ def _define_convolution(rank: int) -> None:
         else:
             totals = [(size - 1) * step if padding == "same" else 0 for size, step in zip(taps, dilations, strict=True)]
             pads = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
+        if padding_mode != "zeros" and any(pads):
+            x, pads = _padded(layer, x, pads, padding_mode), (0,) * len(pads)
         return filters.apply(layer, "Conv", x, pads=pads)
 
 
-@built_in("conv_transpose2d")
-@forwards_to(_Filters)
-def conv_transpose2d(
-    layer: Layer, x: Tensor, *, padding: Extents = (0,), output_padding: Extents = (0,), **keys: Any
-) -> Tensor:
-    expect_floats(x, _AXES[2])
-    filters, extra = _Filters(**keys), _per_axis(x, "output_padding", output_padding)
-    _, strides, dilations = filters.sizes(x)
-    if any(size >= max(steps) for size, *steps in zip(extra, strides, dilations, strict=True)):
-        raise NetbakeError('"output_padding" must be less than the stride or the dilation')
-    return filters.apply(layer, "ConvTranspose", x, pads=_per_axis(x, "padding", padding) * 2, output_padding=extra)
+def _define_transposed_convolution(rank: int) -> None:
+    @built_in(f"conv_transpose{rank}d")
+    @forwards_to(_Filters)
+    def convolution(
+        layer: Layer, x: Tensor, *, padding: Extents = (0,), output_padding: Extents = (0,), **keys: Any
+    ) -> Tensor:
+        expect_floats(x, _AXES[rank])
+        filters, extra = _Filters(**keys), _per_axis(x, "output_padding", output_padding)
+        _, strides, dilations = filters.sizes(x)
+        if any(size >= max(steps) for size, *steps in zip(extra, strides, dilations, strict=True)):
+            raise NetbakeError('"output_padding" must be less than the stride or the dilation')
+        return filters.apply(layer, "ConvTranspose", x, pads=_per_axis(x, "padding", padding) * 2, output_padding=extra)
 
 
 def _define_pool(name: str, rank: int, op: str, **attributes: int) -> None:
@@ -96,14 +112,15 @@ def _define_pool(name: str, rank: int, op: str, **attributes: int) -> None:
         kernel: Counts,
         stride: Counts | None = None,
         padding: Extents = (0,),
+        dilation: Counts = (1,),
         ceil_mode: bool = False,
     ) -> Tensor:
         expect_floats(x, _AXES[rank])
         taps, pads = _per_axis(x, "kernel", kernel), _per_axis(x, "padding", padding)
         if any(2 * pad > size for pad, size in zip(pads, taps, strict=True)):
             raise NetbakeError(f"the padding {list(pads)} is more than half of the kernel {list(taps)}")
-        strides = _per_axis(x, "stride", stride or kernel)
-        return layer.call(op, x, kernel_shape=taps, strides=strides, pads=pads * 2, ceil_mode=+ceil_mode, **attributes)
+        window = {"strides": _per_axis(x, "stride", stride or kernel), "dilations": _per_axis(x, "dilation", dilation)}
+        return layer.call(op, x, kernel_shape=taps, pads=pads * 2, ceil_mode=int(ceil_mode), **window, **attributes)
 
 
 @built_in("global_avg_pool")
@@ -114,5 +131,6 @@ def global_avg_pool(layer: Layer, x: Tensor) -> Tensor:
 
 for _rank in _AXES:
     _define_convolution(_rank)
-    _define_pool("max", _rank, "MaxPool")
+    _define_transposed_convolution(_rank)
+    _define_pool("max", _rank, "netbake.MaxPool")
     _define_pool("avg", _rank, "AveragePool", count_include_pad=1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from netbake.errors import NetbakeError, blame
 from netbake.frontend.onnx import functions
 from netbake.frontend.onnx.call import Call
 from netbake.frontend.onnx.control import CONTROL_FLOW
+from netbake.frontend.onnx.cut import suggest_outputs
 from netbake.frontend.onnx.files import Locate, open_tensor
 from netbake.frontend.onnx.scope import (
     Scope,
@@ -71,11 +73,24 @@ class Importer:
     def run(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> dict[str, Tensor]:
         graph, opsets = self.model.graph, {"": 1, **read_opsets(self.model.opset_import)}
         scope = Scope(opsets, ChainMap({**_initializers(graph), **inputs}))
+
+        def try_node(node: onnx.NodeProto) -> None:
+            with contextlib.suppress(NetbakeError, UnsupportedError):
+                self._run_nodes([node], node.output, scope)
+
+        def with_advice(error: NetbakeError) -> NetbakeError:
+            advice = suggest_outputs(graph, outputs, scope, self.builder, try_node)
+            error.hint = "\n".join([*error.hint.splitlines(), *advice])
+            return error
+
         try:
             results = self._run_nodes(graph.node, outputs, scope)
         except UnsupportedError as first:
             found = [*self._unsupported(outputs, opsets)]
-            raise _unsupported_error(found if first.args[0] in dict(found) else [first.args, *found]) from None
+            found = found if first.args[0] in dict(found) else [first.args, *found]
+            raise with_advice(_unsupported_error(found)) from None
+        except NetbakeError as error:
+            raise with_advice(error) from None
         return {name: self._output(name, value) for name, value in zip(outputs, results, strict=True)}
 
     def run_subgraph(self, graph: onnx.GraphProto, inputs: Sequence[Value], scope: Scope) -> list[Value]:
@@ -203,5 +218,5 @@ def _unsupported_error(found: Sequence[tuple[str, str]]) -> NetbakeError:
         f"{operator}: {', '.join(names[:3])}{f' and {len(names) - 3} more' if len(names) > 3 else ''}"
         for operator, names in nodes.items()
     ]
-    advice = "Define them in a Python file listed under `plugins`, or leave out the outputs that need them."
+    advice = "Define them in a Python file listed under `plugins`."
     return NetbakeError(f"unsupported operators: {', '.join(nodes)}", hint="\n".join([*lines, advice]))

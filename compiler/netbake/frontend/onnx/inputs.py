@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from netbake.errors import NetbakeError, blame
+from netbake.frontend.limits import check_tensor
 from netbake.frontend.spec.document import as_yaml, place_of
 from netbake.ops.casting import element_type
 from netbake.te import dtypes
@@ -50,6 +51,7 @@ def fix_shapes(
         if info.name in shapes:
             with blame(place=next(place_of(name) for name in shapes if name == info.name)):
                 _check_shape(info, shapes[info.name])
+                _check_dims(info, shapes[info.name], dims)
             fixed[info.name] = list(shapes[info.name])
             continue
         shape = [dims.get(dim, dim) if isinstance(dim, str) else dim for dim in declared or ()]
@@ -77,6 +79,7 @@ def fix_value(info: onnx.ValueInfoProto, value: Any, dims: Mapping[str, int], sh
     if shape is None and array.ndim == 0 and declared_shape(info):
         shape = fix_shapes([info], dims, {})[info.name]
     if shape is not None:
+        check_tensor(f'the input "{info.name}"', shape, dtypes.size_of(dtype))
         if array.ndim and array.size != math.prod(shape):
             raise NetbakeError(f'the value of "{info.name}" has shape {list(array.shape)}, expected {list(shape)}')
         array = array.reshape(shape) if array.ndim else np.full(shape, array)
@@ -91,6 +94,13 @@ def _check_shape(info: onnx.ValueInfoProto, shape: Sequence[int]) -> None:
         or any(isinstance(dim, int) and dim != extent for dim, extent in zip(declared, shape, strict=True))
     ):
         raise NetbakeError(f'the input "{info.name}" has shape {_show(declared)} in the model, not {list(shape)}')
+
+
+def _check_dims(info: onnx.ValueInfoProto, shape: Sequence[int], dims: Mapping[str, int]) -> None:
+    for dim, extent in zip(declared_shape(info) or (), shape, strict=False):
+        if isinstance(dim, str) and dims.get(dim, extent) != extent:
+            cause = f'the dimension "{dim}" is given twice: as {dims[dim]} in `dims`, and as {extent} here'
+            raise NetbakeError(cause, hint=f"Write {as_yaml(dim)} in the shape, or take it out of `dims`.")
 
 
 def _show(shape: Sequence[Dimension] | None) -> str:

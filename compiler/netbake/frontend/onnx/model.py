@@ -23,7 +23,7 @@ from netbake.te import Tensor
 
 @dataclass(frozen=True)
 class OnnxModel:
-    """A graph that is ready for `builder.finish`. Inputs and outputs go by their ONNX names, in the model's order."""
+    """A graph that is ready for `builder.finish`. Inputs and outputs go by their ONNX names."""
 
     builder: GraphBuilder
     inputs: dict[str, Tensor]
@@ -41,7 +41,10 @@ def import_proto(
     locate: Locate = Path,
     outputs: Sequence[str] | None = None,
 ) -> OnnxModel:
-    """Imports what `outputs` need, or else all. Errors call the file `shown`, and `locate` finds external data."""
+    """Imports any tensors as `outputs`, or else the model's own.
+
+    Errors call the file `shown`, and `locate` finds external data.
+    """
     with blame(place=shown):
         graph, builder = model.graph, GraphBuilder()
         infos = {info.name: info for info in graph.input}
@@ -54,7 +57,8 @@ def import_proto(
         types = {info.name: input_type(info) for info in free}
         inputs = {n: te.placeholder(shape, types[n], name=n) for n, shape in fix_shapes(free, dims, shapes).items()}
         for name, x in inputs.items():
-            check_tensor(f'the input "{name}"', x.shape, te.dtypes.size_of(x.dtype))
+            with blame(place=next((place_of(written) for written in shapes if written == name), "")):
+                check_tensor(f'the input "{name}"', x.shape, te.dtypes.size_of(x.dtype))
         given: dict[str, Value] = dict(inputs)
         for name, value in values.items():
             with blame(place=place_of(name)):
@@ -64,8 +68,9 @@ def import_proto(
         try:
             results = Importer(model, builder, locate, shown).run(given, _chosen_outputs(graph, outputs))
         except NotConstantError as error:
-            lines = [f"    {as_yaml(name)}: {{value: ...}}" for name in error.inputs]
-            error.hint = "\n".join(["If what decides it never changes, fix that in the spec:", "  inputs:", *lines])
+            lines = ["If what decides it never changes, fix that in the spec:", "  inputs:"]
+            lines += [f"    {as_yaml(name)}: {{value: ...}}" for name in error.inputs]
+            error.hint = "\n".join([*lines, *error.hint.splitlines()])
             raise
         names = (dim for info in graph.input for dim in declared_shape(info) or () if isinstance(dim, str))
         return OnnxModel(builder, inputs, results, frozenset(names))
@@ -77,11 +82,21 @@ def free_inputs(graph: onnx.GraphProto) -> list[str]:
     return [info.name for info in graph.input if info.name not in stored]
 
 
+def tensor_names(graph: onnx.GraphProto) -> set[str]:
+    """Those of the graph itself, and not of its subgraphs."""
+    declared = (*graph.input, *graph.output, *graph.initializer, *(s.values for s in graph.sparse_initializer))
+    return {item.name for item in declared} | {name for node in graph.node for name in node.output if name}
+
+
 def _chosen_outputs(graph: onnx.GraphProto, chosen: Sequence[str] | None) -> list[str]:
     names = [info.name for info in graph.output]
     if not names:
         raise NetbakeError("the model has no outputs")
+    known = tensor_names(graph)
     for name in chosen or ():
-        if name not in names:
-            raise NetbakeError(f'the model has no output "{name}"', place=place_of(name), hint=suggest(name, names))
-    return [name for name in names if chosen is None or name in chosen]
+        if name not in known:
+            hint = suggest(name, known) or suggest(name, names)
+            if node := next((node for node in graph.node if node.name == name), None):
+                hint = f"That is a node. Its outputs are: {', '.join(node.output)}."
+            raise NetbakeError(f'the model has no output "{name}"', place=place_of(name), hint=hint)
+    return names if chosen is None else list(dict.fromkeys(chosen))

@@ -58,17 +58,17 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> lis
     def sources(names: Iterable[str]) -> list[int]:
         return [producers[name] for name in names if name in producers]
 
-    reads = [sources(_names_read(node)) for node in nodes]
+    reads = [sources(names_read(node)) for node in nodes]
     needed = _depth_first(sources(outputs), reads)
     return [nodes[number] for number in _depth_first(sorted(needed), reads)]
 
 
-def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
     for graph in subgraphs(node):
         own = {item.name for item in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
-        read = [*(info.name for info in graph.output), *(name for inner in graph.node for name in _names_read(inner))]
+        read = [*(info.name for info in graph.output), *(name for inner in graph.node for name in names_read(inner))]
         yield from (name for name in read if name not in own)
 
 

@@ -68,6 +68,8 @@ def as_yaml(text: str) -> str:
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map"))}
+# A key's value that is written as in Python, such as `kernel: (3, 3)`.
+_TUPLE = re.compile(r"(:[ \t]+)\(([-+\w.$ ]+,[-+\w.$ ,]*)\)(?=[ \t]*(?:[,}#\r\n]|$))")
 _CONTROL_CHARACTER = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 
 
@@ -98,8 +100,9 @@ def parse(data: bytes, shown: str) -> Value:
         cause = f"the control character U+{ord(control[0]):04X} cannot be in a spec"
         raise NetbakeError(cause, place=f"{shown}:{line}:{column}", hint="Is this a text file, and is it whole?")
     try:
-        # Copying from a web page brings no-break spaces.
-        events = yaml.parse(text.replace("\xa0", " "), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        # Copying from a web page brings no-break spaces. Neither replacement moves a character, so places hold.
+        plain = _TUPLE.sub(r"\1[\2]", text.replace("\xa0", " "))
+        events = yaml.parse(plain, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         return _Composer(events, text, shown).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, shown) from None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from netbake.errors import NetbakeError, blame
 from netbake.frontend import limits
 from netbake.frontend.files import Locate, Reference, Role, find, show
@@ -9,21 +11,20 @@ from netbake.frontend.spec.document import Fields, Text, parse
 from netbake.frontend.spec.schema import VERSION, Block, LayerKeys, Spec, reference
 from netbake.frontend.spec.validation import describe, validate
 
-_FOR_LAYERS_ONLY = ("layers", "weights", "blocks", "include", "opset")
+_FOR_LAYERS_ONLY = ("weights", "blocks", "include", "opset")
 
 
 def read_spec(src: str, locate: Locate) -> Spec:
     """The spec of a whole model."""
     spec, document = _read(src, locate)
-    if spec.import_ is not None:
+    if spec.import_ is not None and not spec.layers:
         for key in _FOR_LAYERS_ONLY:
             if key in spec.model_fields_set:
-                cause = f'a spec with "import" cannot have "{key}"'
-                hint = "A spec either imports a model or lists layers."
-                raise NetbakeError(cause, place=document.place_of(key), hint=hint)
+                cause = f'a spec with "import" cannot have "{key}", unless it also has "layers"'
+                raise NetbakeError(cause, place=document.place_of(key))
     elif not spec.layers:
         raise NetbakeError('a spec needs "layers" or "import"', place=document.place_of("layers"))
-    elif not spec.inputs:
+    elif not spec.inputs and spec.import_ is None:
         hint = "For example, `inputs: {x: {shape: [1, 16]}}`."
         raise NetbakeError('a spec with layers needs "inputs"', place=document.place_of("inputs"), hint=hint)
     return spec
@@ -43,19 +44,25 @@ def read_blocks(spec: Spec, src: str, locate: Locate) -> dict[str, Block]:
     """The blocks of a spec and of every file that it reaches through `include`."""
     blocks: dict[str, Block] = {}
     places: dict[str, str] = {}
-    done: set[Reference] = set()
+    done: set[Path] = set()
 
-    def visit(spec: Spec, chain: list[Reference]) -> None:
+    def identity(file: Reference) -> Path:
+        """Through ".." and links, one file has many names."""
+        path = find(file, locate)
+        return path.parent.resolve() / path.name
+
+    def visit(spec: Spec, referrer: Reference, chain: dict[Path, Reference]) -> None:
         for written in spec.include:
-            file = reference(chain[-1], written)
+            file = reference(referrer, written)
             with blame(place=written.place):
-                if file in chain:
-                    raise NetbakeError(f"include cycle: {' -> '.join(map(show, [*chain[chain.index(file) :], file]))}")
+                if (path := identity(file)) in chain:
+                    cycle = [*chain.values(), file][list(chain).index(path) :]
+                    raise NetbakeError(f"include cycle: {' -> '.join(map(show, cycle))}")
                 if len(chain) > limits.NESTING:
                     raise NetbakeError(f"includes nest past the limit of {limits.NESTING} levels")
-                if file not in done:
-                    done.add(file)
-                    visit(_read(file, locate)[0], [*chain, file])
+                if path not in done:
+                    done.add(path)
+                    visit(_read(file, locate)[0], file, {**chain, path: file})
         for name, block in spec.blocks.items():
             if name in blocks:
                 hint = f"The first is at {places[name]}."
@@ -66,7 +73,7 @@ def read_blocks(spec: Spec, src: str, locate: Locate) -> dict[str, Block]:
                     raise NetbakeError(cause, place=argument.place)
             blocks[name], places[name] = block, name.place
 
-    visit(spec, [src])
+    visit(spec, src, {identity(src): src})
     return blocks
 
 

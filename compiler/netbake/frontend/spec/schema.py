@@ -77,7 +77,7 @@ class Block(Section):
 
 
 class Spec(Section):
-    """A netbake model: a list of layers, or an imported ONNX file."""
+    """A netbake model: a list of layers, an imported ONNX file, or an import and then layers."""
 
     version: Count = VERSION
     """The version of the spec format."""
@@ -96,9 +96,9 @@ class Spec(Section):
     opset: Count = 21
     """The opset of the `onnx.` layers."""
     import_: File | None = Field(default=None, alias="import")
-    """An ONNX file, in place of layers."""
+    """An ONNX file. Any layers follow it."""
     outputs: Annotated[Several[Name], Field(min_length=1)] | None = None
-    """The values that the model gives: by default the last layer, or the imported model's outputs."""
+    """What the model gives: any layers or tensors. The default is the last layer, or the import's outputs."""
     state: dict[Name, Name] = Field(default_factory=dict)
     """input: output. The input is that output of the call before, and zeros at first."""
     rename: dict[Name, Name] = Field(default_factory=dict)

@@ -67,8 +67,17 @@ def _size(value: object, info: ValidationInfo) -> object:
 
 
 def _url(value: object) -> str:
-    if not isinstance(value, Text) or urllib.parse.urlsplit(value).scheme not in ("http", "https", "file"):
-        raise ValueError("a URL that starts with https://, http:// or file://")
+    if not isinstance(value, Text):
+        raise ValueError("a URL")
+    # These errors leave the URL out, since it may hold a password.
+    try:
+        parts = urllib.parse.urlsplit(value)
+        _ = parts.port  # a password's "/", "?" or "#" ends the host early, and leaves a port that is no number
+    except ValueError:
+        hint = "In a user or password, write / as %2F, ? as %3F, # as %23, [ as %5B and ] as %5D."
+        raise NetbakeError('"url" has no valid host and port', place=value.place, hint=hint) from None
+    if parts.scheme not in ("http", "https", "file"):
+        raise NetbakeError('"url" must be a URL that starts with https://, http:// or file://', place=value.place)
     return str(value)
 
 
@@ -78,7 +87,7 @@ def _sha256(value: object) -> str:
     return value.lower()
 
 
-def _lower_case(value: object) -> object:
+def lower_case(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
@@ -103,5 +112,5 @@ DType = Annotated[
         "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
         "float16", "bfloat16", "float32", "float64",
     ],
-    BeforeValidator(_lower_case),
+    BeforeValidator(lower_case),
 ]  # fmt: skip
