@@ -10,7 +10,7 @@ import hashlib
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -253,6 +253,13 @@ class Reduce(Expr):
         return self.value.variables - set(self.axes)
 
 
+# Every lane and every unrolled copy of a lookup is a node of its own, with the same table.
+@lru_cache(maxsize=64)
+def _table_bounds(data: bytes, dtype: str) -> tuple[int, int]:
+    table = np.frombuffer(data, dtypes.to_numpy(dtype))
+    return int(table.min()), int(table.max())
+
+
 def _infer_bounds(index: Expr) -> tuple[int, int]:
     match index:
         case Const(value):
@@ -264,7 +271,7 @@ def _infer_bounds(index: Expr) -> tuple[int, int]:
             high = sum(term.bounds[factor > 0] * factor for term, factor in terms)
             return low + offset, high + offset
         case Lookup():
-            return int(index.table.min()), int(index.table.max())
+            return _table_bounds(index.data, index.dtype)
         case Op("floordiv", (inner, Const(divisor))):
             return inner.bounds[0] // divisor, inner.bounds[1] // divisor
         case Op("mod" | "check" | "clamp", (_, Const(extent))):

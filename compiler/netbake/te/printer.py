@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
+
+import numpy as np
+
+from netbake.te import dtypes
 from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Var
 
 # Symbol and precedence.
@@ -23,6 +29,8 @@ _INFIX = {
 }
 _COMPARISON, _SUM, _PRODUCT, _ATOM = 1, 6, 7, 8
 _REDUCTIONS = {"add": "sum", "mul": "prod", "min": "min", "max": "max", "max_nan": "max_nan"}
+# The text of an expression is hashed for its sort key, so it must not grow with a table.
+MAX_PRINTED_ENTRIES = 1024
 
 
 def show(expr: Expr, context: int = 0) -> str:
@@ -47,8 +55,8 @@ def _format(expr: Expr) -> tuple[str, int]:
             return _format_sum(terms, offset), _SUM
         case Load(tensor, indices, width):
             return show_element(tensor.name, indices, width), _ATOM
-        case Lookup(position=position):
-            return f"{expr.table.tolist()}[{show(position)}]", _ATOM
+        case Lookup(data, dtype, position):
+            return f"{_format_table(data, dtype)}[{show(position)}]", _ATOM
         case Reduce(combiner, axes, value):
             ranges = " ".join(f"for {axis.name} in range({axis.extent})" for axis in axes)
             return f"{_REDUCTIONS[combiner]}({show(value)} {ranges})", _ATOM
@@ -65,6 +73,14 @@ def _format(expr: Expr) -> tuple[str, int]:
             function = {"cast": dtype, "bitcast": f"bits_as_{dtype}"}.get(name, name)
             return f"{function}({', '.join(map(show, args))})", _ATOM
     raise AssertionError(type(expr))
+
+
+@functools.lru_cache(maxsize=64)
+def _format_table(data: bytes, dtype: str) -> str:
+    table = np.frombuffer(data, dtypes.to_numpy(dtype))
+    if table.size <= MAX_PRINTED_ENTRIES:
+        return str(table.tolist())
+    return f"table_{hashlib.blake2s(data, digest_size=8).hexdigest()}"
 
 
 def _format_sum(terms: tuple[tuple[Expr, int], ...], offset: int) -> str:

@@ -89,8 +89,7 @@ class Expressions:
             case Load(tensor, (address,), width):
                 return self.code.let(tensor.dtype, self.element(tensor, address, width), width)
             case Lookup(_, dtype, position):
-                table = self.file.constant(type_of(dtype), (self.file.number(x, dtype) for x in expr.table.tolist()))
-                return self.code.let(dtype, f"{table}[{self.sum(position)}]")
+                return self.code.let(dtype, f"{self.file.table(expr)}[{self.sum(position)}]")
             case Op("stack", args):
                 return self._stack([self.value(arg) for arg in args], expr.dtype)
             case Op("guard", (condition, chosen, otherwise)):

@@ -12,6 +12,7 @@ import numpy as np
 
 from netbake.codegen.names import C_TYPES, c_names
 from netbake.te import dtypes
+from netbake.te.expr import Lookup
 
 LANE = "lane"
 
@@ -58,6 +59,7 @@ class FileText:
         self.definitions: list[str] = []
         self._declarations: dict[str, None] = {}
         self._constants: dict[tuple[str, str], str] = {}
+        self._tables: dict[tuple[bytes, str], str] = {}
 
     def declare(self, text: str) -> None:
         self._declarations[text] = None
@@ -78,6 +80,12 @@ class FileText:
     def constant(self, element: str, entries: Iterable[str]) -> str:
         """The name of a read-only array that is private to the file."""
         return self._constants.setdefault((element, ", ".join(entries)), f"table{len(self._constants)}")
+
+    def table(self, lookup: Lookup) -> str:
+        if (key := (lookup.data, lookup.dtype)) not in self._tables:
+            entries = (self.number(x, lookup.dtype) for x in lookup.table.tolist())
+            self._tables[key] = self.constant(type_of(lookup.dtype), entries)
+        return self._tables[key]
 
     def _magnitude(self, value: float, dtype: str) -> str:
         if not math.isfinite(value):

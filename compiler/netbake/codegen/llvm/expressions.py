@@ -98,9 +98,7 @@ class Expressions:
                 return self._from_memory(memory.load(self.code, tensor.dtype, pointer, width, is_masked), expr)
             case Lookup(_, dtype, position):
                 element = self.module.type_of(dtype, in_memory=True)
-                entries = ", ".join(str(self.module.number(x, dtype, in_memory=True)) for x in expr.table.tolist())
-                table = self.module.constant(Value(f"[{len(expr.table)} x {element}]", f"[{entries}]"))
-                entry = self.code.offset(table, element, self.value(position))
+                entry = self.code.offset(self.module.table(expr), element, self.value(position))
                 return self._from_memory(self.code.let(element, f"load {element}, {entry}"), expr)
             case Op("stack", args):
                 return self._stack([self.value(arg) for arg in args])

@@ -10,6 +10,7 @@ import numpy as np
 
 from netbake.target import Target, llvm
 from netbake.te import dtypes
+from netbake.te.expr import Lookup
 
 
 class Value(NamedTuple):
@@ -42,6 +43,7 @@ class ModuleText:
         self.definitions: list[str] = []
         self._declarations: dict[str, str] = {}
         self._constants: dict[str, str] = {}
+        self._tables: dict[tuple[bytes, str], Value] = {}
 
     def type_of(self, dtype: str, *, in_memory: bool = False) -> str:
         """16-bit floats are only ever moved, so they go as integers."""
@@ -66,6 +68,13 @@ class ModuleText:
     def constant(self, value: Value) -> Value:
         """The address of read-only data that is private to the module."""
         return Value("ptr", self._constants.setdefault(str(value), f"@.data.{len(self._constants)}"))
+
+    def table(self, lookup: Lookup) -> Value:
+        if (key := (lookup.data, lookup.dtype)) not in self._tables:
+            entries = [self.number(x, lookup.dtype, in_memory=True) for x in lookup.table.tolist()]
+            array = Value(f"[{len(entries)} x {entries[0].type}]", f"[{', '.join(map(str, entries))}]")
+            self._tables[key] = self.constant(array)
+        return self._tables[key]
 
     def declare(self, symbol: str, declaration: str) -> None:
         self._declarations.setdefault(symbol, declaration)
