@@ -15,6 +15,7 @@ WORKLOADS = [
     workloads.convolution,
     workloads.softmax,
     workloads.recurrence,
+    workloads.scatters,
     workloads.tangle,
 ]
 PRIMITIVES = "split fuse reorder unroll vectorize parallel pack prefetch compute_inline compute_at"

@@ -113,6 +113,37 @@ def recurrence(rng):
     return Workload(_with_constants(function, rng.choice([[], ["W"]])), inputs, np.stack(states[1:]))
 
 
+def scatters(rng):
+    """Rows at places that repeat, then single elements, then a window in each row: three updates of one tensor."""
+    rows, width, count, length = (rng.choice(SIZES) for _ in range(4))
+    combine, ufunc = rng.choice([(None, lambda _, new: new), ("add", np.add), ("max", np.maximum)])
+    x, u = te.placeholder((rows, width + length), name="X"), te.placeholder((count, rows, width), name="U")
+    fresh = te.compute(u.shape, lambda n, i, j: 2 * u[n, i, j], name="fresh")
+
+    def place(value, extent):
+        return abs(value * 100).astype("int32") % extent
+
+    def row(n, i, j):
+        return (place(u[n, i, 0], rows), j), fresh[n, i, j]
+
+    def element(n, i, j):
+        return (i, place(u[n, i, j], width)), u[n, i, j]
+
+    y = te.update(te.update(x, u.shape, row, combine=combine, name="rows"), u.shape, element, name="elements")
+    z = te.update(y, (rows, length), lambda i, j: ((i, te.clamp_index(place(x[i, 0], 9), width) + j), y[i, j]), name="Z")
+
+    given, news = values(*x.shape), values(*u.shape)
+    expected, places = given.copy(), np.abs(news * 100).astype("int32")
+    for n, i in np.ndindex(count, rows):
+        target = expected[places[n, i, 0] % rows, :width]
+        target[...] = ufunc(target, 2 * news[n, i])
+    for n, i, j in np.ndindex(u.shape):
+        expected[i, places[n, i, j] % width] = news[n, i, j]
+    for i, start in enumerate(np.minimum(np.abs(given[:, 0] * 100).astype("int32") % 9, width - 1)):
+        expected[i, start : start + length] = expected[i, :length].copy()
+    return Workload(_with_constants(te.create_function([x, u, z]), rng.choice([[], ["U"]])), [given, news], expected)
+
+
 def tangle(rng):
     """Blocks that read each other backwards, in strides, in windows, through reshapes and at indices from data."""
     x = te.placeholder([rng.choice([*SIZES[1:], 40]) for _ in range(2)], name="X")

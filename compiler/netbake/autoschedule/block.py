@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from netbake.autoschedule.cost import STORE_LOADS, formula_cost
 from netbake.autoschedule.nest import Access, Nest
 from netbake.autoschedule.tile import Tile, choose_tile
 from netbake.schedule.state import LoopKind
+from netbake.te import dtypes
 from netbake.te.expr import Var
 
 # Figures are from benchmarks/rules.py: how much slower another value is, with AVX-512 and with AVX2.
@@ -32,6 +34,9 @@ SIZE_REGISTERS = 8
 def arrange_block(nest: Nest, goal: Goal) -> None:
     """Arranges the block's free loops, and those of any block that it adds to copy an operand."""
     nest.canonicalize_loops()
+    if nest.stage.block.is_update:
+        _arrange_update(nest, threads_for(nest, goal))
+        return
     tile, threads = choose_tile(nest, SIZE_REGISTERS if goal.is_size else None), threads_for(nest, goal)
     copied = operands_to_copy(nest, tile.vector_loop)
     if nest.reduction_loops:
@@ -81,6 +86,20 @@ def _arrange_map(nest: Nest, vector: Var | None, threads: int) -> None:
         lanes = nest.lanes
         vectors, lane = nest.split_by_choice(vector, "lanes", lanes, [2 * lanes, 4 * lanes, max(lanes // 2, 1)])
         outer, inner = _tile_for_cache_lines(nest, [var for var in [*outer, vectors] if var.extent > 1], lane), [lane]
+    _finish(nest, outer, inner, threads)
+    if inner:
+        nest.vectorize(inner[0])
+
+
+def _arrange_update(nest: Nest, threads: int) -> None:
+    """The writes keep their order. Where they move whole rows, those are vectors."""
+    stage, inner = nest.stage, []
+    rows = (var for var in nest.loops if var not in stage.colliding and nest.destination.stride(var) == 1)
+    lanes = nest.core.lanes(dtypes.size_of(stage.block.output.dtype))  # indices stay scalars, however wide
+    if (vector := next(rows, None)) is not None and lanes > 1:
+        inner.append(nest.split(vector, lanes)[1])
+    values = [stage.values[axis] for axis in stage.block.axes]
+    outer = list(dict.fromkeys(var for at in values for var in nest.loops if var in at.variables and var not in inner))
     _finish(nest, outer, inner, threads)
     if inner:
         nest.vectorize(inner[0])
@@ -191,7 +210,9 @@ def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -
 def _finish(nest: Nest, outer: list[Var], inner: list[Var], threads: int) -> None:
     """Puts the loops in order, with the outermost one that divides well among the threads first."""
     outer = [var for var in outer if var.extent > 1]
-    shareable = [var for var in outer if var not in nest.stage.reducing]
+    # Inside a colliding loop, threads would share cache lines.
+    apart = itertools.takewhile(lambda var: var not in nest.stage.colliding, outer)
+    shareable = [var for var in apart if var not in nest.stage.reducing]
     if threads == 1 or not shareable:
         nest.reorder([*outer, *inner])
         return

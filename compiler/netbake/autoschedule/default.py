@@ -55,7 +55,7 @@ def default_schedule(schedule: Schedule, goal: Goal) -> None:
     *names, last_name = [stage.name for stage in schedule.state.stages]
     last = Nest(schedule, last_name)
     is_chain = bool(names) and len(schedule.function.outputs) == 1 and last.stage.block.step is None
-    if is_chain:
+    if is_chain and not any(block.is_update for block in function.blocks):
         _tile_and_fuse(last, names, goal)
     arrange_block(last, goal)
     for name in reversed(names):

@@ -218,6 +218,7 @@ class Nest:
             outer, inner = pair
             strides = [(index.stride(at, outer), index.stride(at, inner)) for at in subscripts]
             is_alike = (outer in self.stage.reducing) == (inner in self.stage.reducing)
+            is_alike = is_alike and self.stage.colliding.isdisjoint(pair)
             return is_alike and all(step is not None and jump == step * inner.extent for jump, step in strides)
 
         return is_contiguous

@@ -33,10 +33,12 @@ class _Writer:
         self.state = state
         self.views = {tensor: view_of(state, tensor) for tensor in state.function.tensors}
         self.buffers: dict[Tensor, Tensor] = {}  # for each intermediate, the box of it that is stored
-        for stage in state.stages:
-            if (output := stage.block.output) not in self.views:
+        for stage in reversed(state.stages):
+            if (output := stage.block.output) not in self.views and output not in self.buffers:
                 buffer = self.buffers[output] = Tensor(output.name, stage.extents, output.dtype)
                 self.views[buffer] = view_of(state, output)
+            if (base := stage.block.base) is not None and base is not output:
+                self.buffers[base] = self.buffers.get(output, output)
 
     def function(self) -> LoopFunction:
         roots = {stage.block: stage for stage in self.state.stages if stage.attach_point is None}
@@ -49,7 +51,7 @@ class _Writer:
 
     def allocate(self, stages: Sequence[Stage], body: Body) -> Body:
         for stage in reversed(stages):
-            if stage.block.output in self.buffers:
+            if stage.block.output in self.buffers and not self.state.is_base(stage.block.output):
                 body = (Allocate(self.buffers[stage.block.output], None, body),)
         return body
 
@@ -65,7 +67,7 @@ class _Writer:
 
     def store(self, stage: Stage, total: Expr | None = None) -> Store:
         output, value = stage.block.output, self.in_buffers(stage.result(total))
-        return Store(self.buffers.get(output, output), stage.local(stage.position), value)
+        return Store(self.buffers.get(output, output), stage.local(tuple(map(self.in_buffers, stage.position))), value)
 
     def stage(self, stage: Stage) -> Body:
         if not (inner := stage.reduction_nest):

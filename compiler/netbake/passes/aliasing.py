@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from netbake.passes.program import Program, SubView
 from netbake.te import Expr, Tensor, index
@@ -58,15 +58,29 @@ def _cuts(block: Block) -> tuple[int, list[int]]:
 
 def drop_copies(program: Program) -> None:
     """A tensor that is copied whole into a subview or an output is made there instead, and read from there."""
+    updated = {block.base for block in program.blocks.values()}
+    _move_sources(program, lambda _, copy: (copy in program.subviews or copy in program.outputs) and copy not in updated)
+
+
+def update_in_place(program: Program) -> None:
+    """An update takes over the memory of an intermediate tensor, if all that read it come earlier."""
+    blocks = list(enumerate(program.blocks.values()))
+    last_read = {program.root(tensor).base: time for time, block in blocks for tensor in block.inputs}
+    overwritten = {block.base: time for time, block in blocks}
+    _move_sources(program, lambda source, copy: last_read[source] < overwritten.get(copy, 0))
+
+
+def _move_sources(program: Program, is_wanted: Callable[[Tensor, Tensor], bool]) -> None:
+    """Drops the whole copies for which `is_wanted(source, copy)`, and computes each source in its copy's place."""
     bases = {subview.base for subview in program.subviews.values()}
     moved: dict[Tensor, Tensor] = {}
     for block in program.runtime_blocks():
         match block.body:
             case Load(source, indices) if source.shape == block.output.shape and block.step is None:
-                is_placed = block.output in program.subviews or block.output in program.outputs
                 is_free = source not in program.subviews and source not in program.outputs and source not in moved
-                is_computed = source in bases or (source in program.blocks and source not in program.constants)
-                if is_placed and is_free and is_computed and indices == tuple(map(index.simplified, block.axes)):
+                is_computed = (source in bases or source in program.blocks) and source not in program.constants
+                is_whole = indices == tuple(map(index.simplified, block.axes))
+                if is_free and is_computed and is_whole and is_wanted(source, block.output):
                     moved[source] = block.output
                     program.merge_provenance(block.output, source)
     copies = set(moved.values())

@@ -21,14 +21,18 @@ def fold_constants(program: Program) -> None:
     for block in program.blocks.values():
         output = block.output
         is_for_run_time = block.step is not None or block.is_traced or output in program.outputs
-        if is_for_run_time or not all(x in backing for x in block.inputs):
+        is_for_run_time = is_for_run_time or not all(x in backing for x in block.inputs)
+        if block.base is not None:  # it shares the output's memory, so it is computed when the output is
+            program.rematerialized.discard(block.base)
+            (program.constants.discard if is_for_run_time else program.constants.add)(block.base)
+        if is_for_run_time:
             continue
         sources, count = sum(backing[x] for x in block.inputs), sum(counts[x] for x in block.inputs)
         computes = bool(operations(block.body))  # and does not just repeat or pad what it reads
         is_table = not sources or (not program.for_size and computes and output.size >= _TABLE_GROWTH * count)
         allowed = max(sources * growth, _TABLE_BYTES if is_table else _SMALL_BYTES)
         is_uniform = not block.body.variables and not block.inputs
-        if block.reduction is not None or (output.nbytes <= allowed and not is_uniform):
+        if block.reduction is not None or block.is_update or (output.nbytes <= allowed and not is_uniform):
             program.constants.add(output)
             backing[output], counts[output] = output.nbytes, output.size
         else:

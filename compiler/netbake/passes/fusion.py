@@ -44,7 +44,7 @@ def fuse_epilogues(program: Program) -> None:
             continue
         load = _reads(reader, block)[0]
         is_regular = _are_regular(load.indices) and not any(at.reads_data for at in load.indices)
-        if reader.reduction is None and not _has_guards(reader) and is_regular:
+        if reader.reduction is None and not reader.is_update and not _has_guards(reader) and is_regular:
             program.inline(block, [reader])
 
 

@@ -92,6 +92,8 @@ def _group(program: Program) -> list[list[Block]]:
             groups.append(group := [])
         group.insert(0, block)
         group_of[block.output] = group
+        if block.is_update:
+            group_of.clear()  # an earlier block may read what this one overwrites, so it must stay earlier
     return groups[::-1]
 
 
@@ -115,17 +117,20 @@ def _joins(program: Program, block: Block, group: list[Block]) -> bool:
 
 def _function(program: Program, blocks: Sequence[Block], name: str) -> tuple[Function, list[Tensor]]:
     written = [block.output for block in blocks]
-    reads = list(dict.fromkeys(tensor for block in blocks for tensor in block.inputs if tensor not in written))
+    # An earlier kernel has left an update's base in the memory of its output, unless both are in a repeat.
+    bases = {block.base: block.output for block in blocks if block.base is not None}
+    reads = list(dict.fromkeys(t for block in blocks for t in block.inputs if t not in written and t not in bases))
     results = [
         tensor
         for tensor in written
         if tensor in program.outputs
-        or tensor in program.subviews
+        or (tensor in program.subviews and tensor not in bases)
         or any(reader.output not in written for reader in program.readers(tensor))
     ]
     taken: set[str] = set()
     names = {**{t: "weight" if t in program.constants else "input" for t in reads}, **dict.fromkeys(results, "output")}
     own = {t: Tensor(unique_name(names.get(t, t.name), taken), t.shape, t.dtype) for t in [*reads, *written]}
+    own |= {base: own[output] for base, output in bases.items() if base not in written}
     params = [*reads, *results]
     views = {
         own[tensor]: view

@@ -40,7 +40,7 @@ def choose_layouts(program: Program) -> None:
     decided = set(program.outputs)
     for block in program.runtime_blocks():
         is_filler = all(tensor in program.constants for tensor in block.inputs)  # such as the border of a padding
-        if not is_filler and (root := program.root(block.output).base) not in decided:
+        if not is_filler and not block.is_update and (root := program.root(block.output).base) not in decided:
             decided.add(root)
             reads = [_permute(load.indices, order_of(load.tensor)) for load in _by_size(program, block)]
             if (axis := _weighted_axis(program, block)) is None and reads:
@@ -49,7 +49,7 @@ def choose_layouts(program: Program) -> None:
                 orders[root] = [*(other for other in range(root.ndim) if other != axis), axis]
 
     blocks = [
-        Block(new(b.output), _permute(b.axes, order_of(b.output)), rewrite(b.body, read), b.step)
+        Block(new(b.output), b.axes if b.is_update else _permute(b.axes, order_of(b.output)), rewrite(b.body, read), b.step)
         for b in program.blocks.values()
     ]
     subviews = {

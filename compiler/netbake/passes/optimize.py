@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from netbake.graph.ir import Graph
-from netbake.passes.aliasing import drop_copies, split_concatenations
+from netbake.passes.aliasing import drop_copies, split_concatenations, update_in_place
 from netbake.passes.batch_norm import fold_batch_norm
 from netbake.passes.constants import fold_constants
 from netbake.passes.fusion import fuse_epilogues, fuse_prologues, inline_maps, inline_views
@@ -28,6 +28,7 @@ GRAPH_PASSES = (
     fuse_prologues,
     drop_copies,
     drop_unused,
+    update_in_place,  # after fusion, which moves reads to later blocks
     choose_layouts,  # last, since fusion has removed most of the tensors
 )
 

@@ -57,7 +57,7 @@ class Program:
         """Whether nothing but its readers needs the tensor to be stored."""
         is_result = tensor in self.subviews or tensor in self.outputs or tensor in self.constants
         block = self.blocks.get(tensor)
-        return not is_result and block is not None and not block.is_history and not block.is_traced
+        return not is_result and block is not None and not (block.is_history or block.is_traced or block.is_update)
 
     def put(self, block: Block) -> None:
         """Replaces the block with the same output, or else adds one at the end."""
@@ -118,6 +118,8 @@ def expand(graph: Graph, *, for_size: bool, trace: Sequence[str] = ()) -> Progra
             if block.output.size:
                 program.put(block.with_body(_without_empty_reads(block.body)))
                 program.nodes[block.output] = nodes
+            if block.base is not None:
+                program.subviews[block.base] = SubView(block.output, (0,) * block.output.ndim)
 
     for node in graph.nodes:
         formulas = node.expand([tensors.get(x, x) if isinstance(x, Tensor) else x for x in node.inputs])

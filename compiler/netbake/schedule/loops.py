@@ -1,4 +1,4 @@
-"""Primitives that reshape one block's loops. Blocks are pure, so any order of iterations is right."""
+"""Primitives that reshape one block's loops. Any order of iterations is right, but for an update's colliding loops."""
 
 from __future__ import annotations
 
@@ -58,6 +58,10 @@ def reorder(state: State, loops: Sequence[Loop]) -> None:
     for old, new in zip(stage.loops, arranged, strict=True):
         if old is not new:
             _free(state, Loop(stage, old))
+    colliding = [var for var in stage.loops if var in stage.colliding and var.extent > 1]
+    if colliding != [var for var in arranged if var in colliding]:
+        names = ", ".join(f'"{var.name}"' for var in colliding)
+        raise NetbakeError(f"the loops {names} may write one element twice, so they must keep their order")
     _check_kinds(stage, arranged, stage.kinds)
     stage.loops, stage.is_untouched = arranged, False
 
@@ -65,6 +69,8 @@ def reorder(state: State, loops: Sequence[Loop]) -> None:
 def mark(state: State, loop: Loop, kind: LoopKind) -> None:
     stage, var = loop
     _check_serial(loop)
+    if var in stage.colliding and kind is not LoopKind.UNROLLED:
+        raise NetbakeError(f'"{var.name}" may write one element twice, so it cannot be {kind.value}')
     if kind is LoopKind.VECTORIZED:
         _free(state, loop)
     kinds = {**stage.kinds, var: kind}
@@ -127,3 +133,5 @@ def _swap_loops(stage: Stage, old: Sequence[Var], new: Sequence[Var]) -> None:
     stage.loops[first : first + len(old)] = new
     if old[0] in stage.reducing:
         stage.reducing = stage.reducing.difference(old).union(new)
+    if not stage.colliding.isdisjoint(old):
+        stage.colliding = stage.colliding.difference(old).union(new)

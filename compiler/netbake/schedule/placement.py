@@ -29,6 +29,8 @@ def inlined(state: State, stage: Stage) -> dict[Stage, Block]:
     merged = [reader.block.inline(stage.block) for reader in readers]
     if stage.block.reduction is not None:
         for reader, block in zip(readers, merged, strict=True):
+            if block.is_update:
+                raise NetbakeError(f'the reduction "{stage.name}" cannot be inlined into the update "{reader.name}"')
             nodes = list(block.body.walk())
             is_guarded = any(isinstance(node, Op) and node.name == "guard" for node in reader.block.body.walk())
             if reader.block.reduction is not None or is_guarded or sum(isinstance(n, Reduce) for n in nodes) > 1:
@@ -74,6 +76,8 @@ def check_attach_point(state: State, stage: Stage, attach_point: Loop) -> None:
 def _check_movable(state: State, stage: Stage) -> None:
     if stage.block.output in state.function.params or stage.block.is_history:
         raise NetbakeError(f'"{stage.name}" is a result, so all of it must be stored')
+    if stage.block.is_update or state.is_base(stage.block.output):
+        raise NetbakeError(f'"{stage.name}" is an update or the base of one, so all of it must be stored')
     if stage.block.is_traced:
         raise NetbakeError(f'"{stage.name}" is traced, so each of its elements must be computed just once')
     if stage.attach_point is not None:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from netbake.errors import NetbakeError, suggest
 from netbake.te import index
-from netbake.te.expr import Expr, Load, Var
+from netbake.te.analysis import colliding_axes
+from netbake.te.expr import Expr, Load, Update, Var
 from netbake.te.function import Function, unique_name
 from netbake.te.rewrite import replace, substitute, substituter
 from netbake.te.tensor import Block, Tensor, identity
@@ -43,6 +44,7 @@ class Stage:
     attach_point: Loop | None = None  # the loop of another stage that this one runs inside
     loops: list[Var] = field(default_factory=list)
     reducing: set[Var] = field(default_factory=set)
+    colliding: set[Var] = field(default_factory=set)  # the loops of an update that may write one element twice
     kinds: dict[Var, LoopKind] = field(default_factory=dict)
     values: dict[Var, Expr] = field(default_factory=dict)  # each axis of the block, in terms of loops
     guards: list[Expr] = field(default_factory=list)  # what must hold for an iteration to exist
@@ -57,6 +59,8 @@ class Stage:
     @property
     def position(self) -> tuple[Expr, ...]:
         """The element that an iteration computes."""
+        if isinstance(self.block.body, Update):
+            return tuple(map(substituter(self.values), self.block.body.place.indices))
         return tuple(self.values.get(axis, axis) for axis in self.block.axes)
 
     @property
@@ -78,7 +82,7 @@ class Stage:
         """What is stored, given the `total` of the reduction."""
         body, reduction = self.block.body, self.block.reduction
         if reduction is None:
-            return substitute(body, self.values)
+            return substitute(body.result if isinstance(body, Update) else body, self.values)
         # `total` is already in terms of loops, which may be named like axes, so it goes in after the substitution.
         stand_in = Load(Tensor("total", (), reduction.dtype), (), 1)
         total = identity(reduction.combiner, reduction.dtype) if total is None else total
@@ -126,7 +130,10 @@ class State:
 
     def add_stage(self, block: Block, position: int) -> Stage:
         stage = Stage(block)
-        self.set_region(stage, (index.ZERO,) * len(block.axes), block.output.shape)
+        self.set_region(stage, (index.ZERO,) * len(block.axes), tuple(axis.extent for axis in block.axes))
+        # The axes of an update are not those of its output.
+        stage.origin, stage.extents = (index.ZERO,) * block.output.ndim, block.output.shape
+        stage.colliding = {var for axis in colliding_axes(block) for var in stage.values[axis].variables}
         self.stages.insert(position, stage)
         return stage
 
@@ -162,6 +169,9 @@ class State:
 
     def readers(self, tensor: Tensor) -> list[Stage]:
         return [stage for stage in self.stages if tensor in stage.block.inputs]
+
+    def is_base(self, tensor: Tensor) -> bool:
+        return any(stage.block.base is tensor for stage in self.stages)
 
     def attached_stages(self, consumer: Stage) -> list[Stage]:
         """The stages that are computed at the loops of `consumer`."""

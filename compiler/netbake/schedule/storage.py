@@ -17,6 +17,8 @@ from netbake.te.view import View
 
 def pack(state: State, stage: Stage, name: str) -> Stage | None:
     tensor = _input_named(stage, name)
+    if tensor is stage.block.base:
+        raise NetbakeError(f'"{name}" is updated where it lies, so it cannot be packed')
     if tensor in state.packed_for:
         raise NetbakeError(f'"{name}" is already packed for "{state.packed_for[tensor].name}"')
     if has_free_layout(state, tensor):

@@ -55,5 +55,6 @@ from netbake.te.tensor import elementwise as elementwise
 from netbake.te.tensor import placeholder as placeholder
 from netbake.te.tensor import reduce_axis as reduce_axis
 from netbake.te.tracing import trace as trace
+from netbake.te.update import update as update
 
 __all__ = [name for name, value in vars().items() if not name.startswith("_") and not _inspect.ismodule(value)]

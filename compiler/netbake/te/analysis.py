@@ -6,7 +6,8 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from netbake.te.expr import Expr, Op, Reduce, Var
+from netbake.te import index
+from netbake.te.expr import Expr, Op, Reduce, Update, Var
 from netbake.te.function import Function
 from netbake.te.rewrite import substitute
 from netbake.te.tensor import Block, Tensor
@@ -51,12 +52,24 @@ def count_flops(function: Function) -> int:
     """Operations as the formulas state them. A multiply-add counts as two."""
     total = 0
     for block in function.blocks:
-        results = block.output.size * (block.step.extent if block.step is not None and not block.is_history else 1)
-        total += results * len(operations(block.body))
+        results = math.prod(var.extent for var in {*block.axes, block.step} if var is not None)
+        total += results * len(operations(block.body.result if isinstance(block.body, Update) else block.body))
         if block.reduction is not None:
             steps, term = math.prod(axis.extent for axis in block.reduction.axes), operations(block.reduction.value)
             total += results * (steps + (steps - 1) * len(term))
     return total
+
+
+def colliding_axes(block: Block) -> list[Var]:
+    """The axes along which an update may write one element twice: all that the element's indices do not determine."""
+    if not isinstance(block.body, Update):
+        return []
+    unknown = {axis for axis in block.axes if axis.extent > 1}
+    for _ in block.axes:  # `start[batch] + i` determines `i` once another index has determined `batch`
+        for at in block.body.place.indices:
+            if len(moving := at.variables & unknown) == 1 and index.stride(at, *moving):
+                unknown -= moving
+    return [axis for axis in block.axes if axis in unknown]
 
 
 def is_common_outer_loop(blocks: Sequence[Block], values: Mapping[Var, Expr], loop: Var) -> bool:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from netbake.errors import NetbakeError
 from netbake.te import dtypes, index, semantics
 from netbake.te.dtypes import Array
-from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Var
+from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Update, Var
 from netbake.te.function import Function, group_by_scan
 from netbake.te.rewrite import substitute
 from netbake.te.tensor import Block, Tensor, identity
@@ -25,8 +25,7 @@ _COMBINERS = {"add": np.add, "mul": np.multiply, "min": np.fmin, "max": np.fmax,
 
 def evaluate(function: Function, *inputs: ArrayLike) -> list[Array]:
     """The outputs of `function`, given its other arguments in order."""
-    outputs = function.outputs
-    params = [param for param in function.params if param not in outputs]
+    params = function.inputs
     if len(inputs) != len(params):
         raise NetbakeError(f"{function.name} takes {len(params)} inputs, not {len(inputs)}")
     values: Values = {}
@@ -34,7 +33,7 @@ def evaluate(function: Function, *inputs: ArrayLike) -> list[Array]:
         values[param] = np.asarray(given, dtypes.to_numpy(param.dtype))
         if values[param].shape != (param.shape if isinstance(param, Tensor) else ()):
             raise NetbakeError(f"{param!r} was given the shape {list(values[param].shape)}")
-    return run_blocks(function.blocks, values, outputs)
+    return run_blocks(function.blocks, values, function.outputs)
 
 
 def run_blocks(blocks: Sequence[Block], given: Values, wanted: Iterable[Tensor]) -> list[Array]:
@@ -43,7 +42,7 @@ def run_blocks(blocks: Sequence[Block], given: Values, wanted: Iterable[Tensor])
     uses = collections.Counter([*wanted, *(tensor for block in blocks for tensor in block.inputs)])
     for step, group in group_by_scan(blocks):
         if step is None:
-            values[group[0].output] = _Grid(group[0].axes, values).fill(group[0].body)
+            values[group[0].output] = _Grid(group[0].axes, values).run(group[0].body)
         else:
             _run_repeat(step, group, values)
         for tensor in (tensor for block in group for tensor in block.inputs):
@@ -59,7 +58,7 @@ def _run_repeat(step: Var, blocks: Sequence[Block], values: Values) -> None:
     for turn in range(step.extent):
         for block in blocks:
             grid = _Grid([axis for axis in block.axes if axis is not step], values)
-            result = grid.fill(substitute(block.body, {step: index.constant(turn)}))
+            result = grid.run(substitute(block.body, {step: index.constant(turn)}))
             values[block.output][turn if block.is_history else ...] = result
 
 
@@ -69,6 +68,10 @@ class _Grid:
     def __init__(self, axes: Sequence[Var], values: Values) -> None:
         self.axes, self.values = list(axes), values
         self.known: dict[Expr, Array] = {}
+
+    def run(self, body: Expr) -> Array:
+        """The output of a block."""
+        return self._update(body) if isinstance(body, Update) else self.fill(body)
 
     def fill(self, expr: Expr) -> Array:
         return np.broadcast_to(self.value(expr), [axis.extent for axis in self.axes])
@@ -116,6 +119,19 @@ class _Grid:
             return as_strided(first, shape, strides, writeable=False).view(array.dtype)
         # Whatever falls outside lies under a guard, which discards it.
         return array[tuple(self.value(at).clip(0, n - 1) for at, n in zip(load.indices, array.shape, strict=True))]
+
+    def _update(self, update: Update) -> Array:
+        base = update.place.tensor
+        old = np.ravel(self.values[base])
+        places = self.fill(index.ravel(update.place.indices, base.shape)).ravel()
+        new, values = old.copy(), self.fill(update.value).ravel()
+        with np.errstate(all="ignore"):
+            if update.combiner is None:
+                new[places] = values  # of several for one place, NumPy keeps the last
+            else:
+                _COMBINERS[update.combiner].at(new, places, values)
+                new = np.where(old == old, new, old)  # "min" and "max" keep a NaN that was there
+        return new.reshape(base.shape)
 
     def _reduce(self, reduction: Reduce) -> Array:
         inner = _Grid([*self.axes, *reduction.axes], self.values)

@@ -253,6 +253,28 @@ class Reduce(Expr):
         return self.value.variables - set(self.axes)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Update(Expr):
+    """Writes `value` over the element `place`, or combines the two as `Reduce` does. Only ever a block's whole body."""
+
+    combiner: str | None
+    place: Load
+    value: Expr
+
+    @property
+    def dtype(self) -> str:
+        return self.value.dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.place, self.value
+
+    @property
+    def result(self) -> Expr:
+        """What the element becomes."""
+        return self.value if self.combiner is None else Op(self.combiner, self.children, self.dtype)
+
+
 # Every lane and every unrolled copy of a lookup is a node of its own, with the same table.
 @lru_cache(maxsize=64)
 def _table_bounds(data: bytes, dtype: str) -> tuple[int, int]:

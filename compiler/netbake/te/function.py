@@ -34,6 +34,12 @@ class Function:
         return [param for param in self.params if isinstance(param, Tensor)]
 
     @property
+    def inputs(self) -> list[Tensor | Scalar]:
+        """The parameters that the caller must fill, among them any output that is updated in place."""
+        written = {block.output for block in self.blocks if block.base is not block.output}
+        return [param for param in self.params if param not in written]
+
+    @property
     def outputs(self) -> list[Tensor]:
         written = {block.output for block in self.blocks}
         return [tensor for tensor in self.tensors if tensor in written]

@@ -8,7 +8,7 @@ import hashlib
 import numpy as np
 
 from netbake.te import dtypes
-from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Var
+from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Update, Var
 
 # Symbol and precedence.
 _INFIX = {
@@ -60,6 +60,8 @@ def _format(expr: Expr) -> tuple[str, int]:
         case Reduce(combiner, axes, value):
             ranges = " ".join(f"for {axis.name} in range({axis.extent})" for axis in axes)
             return f"{_REDUCTIONS[combiner]}({show(value)} {ranges})", _ATOM
+        case Update(place=place, result=result):
+            return f"{show(place)} = {show(result)}", 0
         case Traced(action, name, _, args):
             return f"trace([{', '.join(map(show, args))}], {action!r}{f', name={name!r}' if name else ''})", _ATOM
         case Op("nonnegative", (Affine(terms, offset),)):

@@ -32,7 +32,9 @@ def repeat(count: int, initial: Sequence[Tensor], turn: Callable[..., Sequence[T
         if step in block.body.variables or not varying.isdisjoint(block.inputs):
             if block.step is not None:
                 raise NetbakeError("a loop inside a loop is not supported")
-            blocks.append(Block(block.output, block.axes, block.body, step))
+            # An update uses up its base, so each turn needs a fresh one.
+            fresh = () if block.base is None or block.base in varying else block.base.source
+            blocks += [Block(each.output, each.axes, each.body, step) for each in (*fresh, block)]
             varying.add(block.output)
     for history, result in zip(histories, results, strict=True):
         axes = index.axes_of(result.shape)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from netbake.te import arithmetic, index
-from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Traced, Var
+from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Traced, Update, Var
 
 if TYPE_CHECKING:
     from netbake.te.tensor import Tensor
@@ -27,6 +27,8 @@ def rebuild(node: Expr, children: Sequence[Expr]) -> Expr:
             return arithmetic.lookup(data, dtype, children[0])
         case Reduce(combiner, axes):
             return Reduce(combiner, axes, children[0])
+        case Update(combiner) if isinstance(place := children[0], Load):
+            return Update(combiner, place, children[1])
         case Traced(action, name, number):
             return Traced(action, name, number, tuple(children))
     raise AssertionError(node)

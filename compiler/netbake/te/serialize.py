@@ -7,7 +7,7 @@ from typing import Any
 
 from netbake.te import index
 from netbake.te.dtypes import FLOATS
-from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Var
+from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op, Reduce, Scalar, Traced, Update, Var
 from netbake.te.function import Function
 from netbake.te.tensor import Block, Tensor
 from netbake.te.view import LayoutDim, View
@@ -86,6 +86,8 @@ def _fields(expr: Expr) -> list[Any]:
             return ["lookup", base64.b64encode(data).decode(), dtype]
         case Reduce(combiner):
             return ["reduce", combiner]
+        case Update(combiner):
+            return ["update", combiner]
         case Traced(action, name, number):
             return ["traced", action, name, number]
     raise AssertionError(expr)
@@ -109,6 +111,8 @@ def _node(fields: list[Any], children: list[Any], tensors: dict[str, Tensor]) ->
             return Lookup(base64.b64decode(data), dtype, children[0])
         case ["reduce", combiner]:
             return Reduce(combiner, tuple(children[1:]), children[0])
+        case ["update", combiner]:
+            return Update(combiner, *children)
         case ["traced", action, name, number]:
             return Traced(action, name, number, tuple(children))
     raise AssertionError(fields)

@@ -16,7 +16,7 @@ import numpy as np
 from netbake.errors import NetbakeError
 from netbake.te import arithmetic, dtypes, index
 from netbake.te.dtypes import HALVES, INDEX
-from netbake.te.expr import PRINT_ACTION, Const, Expr, Load, Op, Reduce, Scalar, Traced, Var
+from netbake.te.expr import PRINT_ACTION, Const, Expr, Load, Op, Reduce, Scalar, Traced, Update, Var
 from netbake.te.operand import Operand
 from netbake.te.printer import show_element
 from netbake.te.rewrite import replace, rewrite, substitute
@@ -125,6 +125,9 @@ class Block:
 
     A block with a `step` runs once for each of its values, in turn with its neighbours of the same step. If the step
     is also its first axis, it is a history, of which each turn computes one slice.
+
+    If the body is an `Update`, the axes count its writes instead. They go into the `base`, whose memory then holds the
+    output, so no later block may read the base.
     """
 
     output: Tensor
@@ -139,6 +142,15 @@ class Block:
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:
         return tuple(dict.fromkeys(load.tensor for load in self.body.loads))
+
+    @property
+    def is_update(self) -> bool:
+        return isinstance(self.body, Update)
+
+    @property
+    def base(self) -> Tensor | None:
+        """What an update writes into: an earlier block's output or, if the caller has filled that, its own."""
+        return self.body.place.tensor if isinstance(self.body, Update) else None
 
     @property
     def padded_load(self) -> Load | None:
@@ -173,6 +185,9 @@ class Block:
         return self.with_body(rewrite(self.body, formula))
 
     def __repr__(self) -> str:
+        if self.is_update:
+            ranges = "".join(f" for {axis.name} in range({axis.extent})" for axis in self.axes)
+            return f"{self.output.name} = update({self.body}{ranges})"
         return f"{show_element(self.output.name, self.axes)} = {self.body}"
 
 
@@ -239,18 +254,26 @@ def reduce(combiner: str, value: Expr | float, axis: Var | Iterable[Var]) -> Exp
 
 def compute(shape: Iterable[int], element: Callable[..., Expr | float], *, name: str = "compute") -> Tensor:
     """The tensor whose element at `i, j, …` is `element(i, j, …)`."""
-    extents = _checked_shape(shape)
-    axes = tuple(map(index.counter, _axis_names(element, len(extents)), extents))
+    axes = axes_for(element, shape)
     body = arithmetic.as_expr(element(*map(index.simplified, axes)))
     body = body.astype("int64") if body.dtype == INDEX else body
     if sum(isinstance(node, Reduce) for node in body.walk()) > 1:
         raise NetbakeError(f'"{name}" has more than one reduction', hint="Compute each in a tensor of its own.")
-    if stray := sorted(var.name for var in body.variables if var not in axes and var.scope >= 0):
-        raise NetbakeError(f'"{name}" uses the axis "{stray[0]}" outside the formula that it belongs to')
+    check_counters(body, axes, name)
     body = _own_traces(body, name) if body.is_traced else body
-    tensor = Tensor(name, extents, body.dtype)
+    tensor = Tensor(name, tuple(axis.extent for axis in axes), body.dtype)
     tensor.source = (Block(tensor, axes, body if tensor.size else arithmetic.const(0, body.dtype)),)
     return tensor
+
+
+def axes_for(formula: Callable[..., object], shape: Iterable[int]) -> tuple[Var, ...]:
+    extents = _checked_shape(shape)
+    return tuple(map(index.counter, _axis_names(formula, len(extents)), extents))
+
+
+def check_counters(body: Expr, axes: Sequence[Var], name: str) -> None:
+    if stray := sorted(var.name for var in body.variables if var not in axes and var.scope >= 0):
+        raise NetbakeError(f'"{name}" uses the axis "{stray[0]}" outside the formula that it belongs to')
 
 
 def _own_traces(body: Expr, name: str) -> Expr:

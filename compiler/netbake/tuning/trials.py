@@ -111,7 +111,7 @@ def is_right(builder: Builder, spec: Json, functions: Json) -> bool:
 
     block = np.full(layout[0], 0xFF, np.uint8)  # NaN, so that reading what was never written shows
     for tensor, source, view, offset in places:
-        if tensor.name not in expected:
+        if tensor in function.inputs:
             values = given[tensor.name] if isinstance(source, int) else run_recipe(source, given.__getitem__)
             stored(block, tensor, view, offset)[...] = view.store(values).view(f"u{values.itemsize}")
     output = builder.run(_program(builder, kernel, kernel), ["check", *layout], block.tobytes())
@@ -158,7 +158,7 @@ def _evaluated(stated: str) -> tuple[dict[str, Array], dict[str, Array]]:
     """Inputs and outputs, by name. Weights are about as small as trained ones, or a recurrence would be chaotic."""
     function, random = function_from_json(json.loads(stated)), np.random.default_rng(0)
     given = {}
-    for tensor in (tensor for tensor in function.tensors if tensor not in function.outputs):
+    for tensor in (tensor for tensor in function.tensors if tensor in function.inputs):
         if tensor.dtype in dtypes.FLOATS:
             scale = max(tensor.size, 1) ** -0.25 if tensor in function.constants else 1
             values = random.standard_normal(tensor.shape) * scale
