@@ -66,6 +66,14 @@ def test_col2im():
     assert_matches_onnxruntime(*one_node("Col2Im", noise(2, 12, 12), [6, 7], [2, 2], **geometry))
 
 
+def test_col2im_of_few_windows_costs_what_its_input_does():
+    geometry = {"strides": [5, 7], "dilations": [2, 1], "pads": [1, 0, 2, 1]}
+    model, inputs = one_node("Col2Im", noise(2, 2 * 4 * 9, 3 * 3), [15, 24], [4, 9], **geometry)
+    [node] = imported(model).graph.nodes
+    assert all(block.reduction is None for block in collect_blocks(node.expand()))
+    assert_matches_onnxruntime(model, inputs)
+
+
 @pytest.mark.parametrize(
     ("op", "weight", "attributes", "message"),
     [

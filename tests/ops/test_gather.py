@@ -21,8 +21,8 @@ either_way = pytest.mark.parametrize("given", [np.array, np.ndarray.tolist], ids
 
 def is_view(model):
     [node] = imported(model).graph.nodes
-    [block] = collect_blocks(node.expand())
-    return not any(isinstance(part, Lookup | Reduce) for part in block.body.walk())
+    block, *others = collect_blocks(node.expand())
+    return not others and not any(isinstance(part, Lookup | Reduce) for part in block.body.walk())
 
 
 def random_indices(extent, *shape):
@@ -103,7 +103,43 @@ def test_one_bad_index_among_many_fails_the_run(shape, position):
         run_compiled(*one_node("Gather", noise(*shape), indices))
 
 
-def test_a_scatter_that_would_take_too_long_is_refused():
-    x = np.zeros(100_000, "float32")
-    with pytest.raises(NetbakeError, match="comparisons, past the limit"):
-        imported(one_node("ScatterElements", x, x.astype("int64"), x)[0])
+@pytest.mark.parametrize(
+    ("given", "reduction"), [(np.array, "add"), pytest.param(np.ndarray.tolist, "none", marks=pytest.mark.thorough)]
+)
+def test_large_scatters_keep_the_order_of_their_updates(given, reduction):
+    x, places, exact = noise(70_001, 2), random_indices(70_001, 80_000, 2), {"rtol": 0, "atol": 0}
+    assert_matches_onnxruntime(
+        *one_node("ScatterElements", x, given(places), noise(80_000, 2), reduction=reduction), **exact
+    )
+    assert_matches_onnxruntime(
+        *one_node("ScatterND", x, given(places[:, :1]), noise(80_000, 2), reduction=reduction), **exact
+    )
+
+
+def test_constant_indices_along_a_wide_axis():
+    columns = np.random.default_rng(0).permutation(10_000)[None, :9000]
+    assert_matches_onnxruntime(*one_node("ScatterElements", noise(1, 10_000), columns.tolist(), noise(1, 9000), axis=1))
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_a_scatter_into_a_long_slice(reduction):
+    columns = np.tile(np.arange(20_000, 0, -2), (2, 1))
+    model, inputs = one_node(
+        "ScatterElements", noise(2, 20_005), columns.tolist(), noise(2, 10_000), axis=1, reduction=reduction
+    )
+    assert is_view(model)
+    assert_matches_onnxruntime(model, inputs)
+
+
+@pytest.mark.parametrize(
+    ("mode", "length", "starts"), [("linear", 3, [0, 4]), ("linear", 7, [0, 0]), ("circular", 4, [5, 16])]
+)
+def test_tensor_scatter(mode, length, starts):
+    arguments = noise(2, 3, 7, 20), noise(2, 3, length, 20), np.array(starts)
+    assert_matches_onnxruntime(*one_node("TensorScatter", *arguments, mode=mode, opset=24))
+
+
+@pytest.mark.parametrize(("length", "start"), [(3, 5), (3, -1), (7, 1)])
+def test_a_window_past_the_end_of_a_cache_fails_the_run(length, start):
+    with pytest.raises(NetbakeError, match="index"):
+        run_compiled(*one_node("TensorScatter", noise(1, 7, 4), noise(1, length, 4), np.array([start]), opset=24))

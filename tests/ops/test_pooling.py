@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from netbake import NetbakeError
-from support.onnx_graphs import assert_matches_onnxruntime, imported, noise, one_node
+from support.onnx_graphs import assert_matches_onnxruntime, imported, noise, one_node, run_compiled
 
 WINDOWS = [
     {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 2, 1]},
@@ -30,10 +30,17 @@ def test_max_pool_gives_the_first_place_of_equal_peaks(storage_order, dtype):
     assert_matches_onnxruntime(*one_node("MaxPool", x, outputs=2, storage_order=storage_order, **WINDOWS[0]))
 
 
-def test_max_unpool():
-    x = noise(2, 2, 2, 3)
-    places = np.random.default_rng(0).permutation(4 * 4 * 6)[: x.size].reshape(x.shape)
+@pytest.mark.parametrize("shape", [(2, 2, 2, 3), (1, 16, 320, 32)])
+def test_max_unpool(shape):
+    x = noise(*shape)
+    places = np.random.default_rng(0).integers(0, 4 * x.size, shape)
     assert_matches_onnxruntime(*one_node("MaxUnpool", x, places, kernel_shape=[2, 2], strides=[2, 2]))
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_max_unpool_refuses_a_place_outside(size):
+    with pytest.raises(NetbakeError, match="index"):
+        run_compiled(*one_node("MaxUnpool", noise(1, 1, size), np.full((1, 1, size), size), kernel_shape=[1]))
 
 
 @pytest.mark.parametrize("op", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])

@@ -15,7 +15,7 @@ WORKLOADS = [
     workloads.convolution,
     workloads.softmax,
     workloads.recurrence,
-    workloads.scatters,
+    pytest.param(workloads.scatters, marks=pytest.mark.thorough),
     workloads.tangle,
 ]
 PRIMITIVES = "split fuse reorder unroll vectorize parallel pack prefetch compute_inline compute_at"

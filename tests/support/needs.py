@@ -3,7 +3,10 @@
 import functools
 import os
 import shutil
+import subprocess
+import sys
 import urllib.request
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -42,3 +45,11 @@ def _reaches_model_hub():
 def model_hub():
     if not _reaches_model_hub():
         missing("needs the network, to download from huggingface.co")
+
+
+def wheel(requirement, folder):
+    """The archive of a published package, which is not installed."""
+    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--retries=0", requirement]
+    if subprocess.run(command, cwd=folder, capture_output=True, check=False).returncode:
+        missing(f"needs the network, to download {requirement}")
+    return zipfile.Path(*folder.glob("*.whl"))

@@ -130,7 +130,9 @@ def scatters(rng):
         return (i, place(u[n, i, j], width)), u[n, i, j]
 
     y = te.update(te.update(x, u.shape, row, combine=combine, name="rows"), u.shape, element, name="elements")
-    z = te.update(y, (rows, length), lambda i, j: ((i, te.clamp_index(place(x[i, 0], 9), width) + j), y[i, j]), name="Z")
+    z = te.update(
+        y, (rows, length), lambda i, j: ((i, te.clamp_index(place(x[i, 0], 9), width) + j), y[i, j]), name="Z"
+    )
 
     given, news = values(*x.shape), values(*u.shape)
     expected, places = given.copy(), np.abs(news * 100).astype("int32")

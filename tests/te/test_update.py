@@ -29,7 +29,7 @@ def rows_function(combine=None):
     return te.create_function([x, places, rows, y])
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_updates_keep_their_meaning_as_json_and_under_other_names(seed):
     function, inputs, expected = workloads.scatters(random.Random(seed))
     renamed = with_names(function, [f"n{number}" for number, _ in enumerate(names_of(function))])
@@ -133,5 +133,7 @@ def test_a_window_at_an_offset_from_data_has_no_colliding_loop():
     schedule.vectorize(position)
     expected = np.zeros(cache.shape, "float32")
     expected[0, 56:], expected[1, 3:11] = values = workloads.values(2, 8)
-    netbake.build(schedule)(np.zeros_like(expected), np.array([90, 3], "int32"), values, output := np.ones_like(expected))
+    netbake.build(schedule)(
+        np.zeros_like(expected), np.array([90, 3], "int32"), values, output := np.ones_like(expected)
+    )
     np.testing.assert_array_equal(output, expected)

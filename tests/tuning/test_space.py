@@ -3,17 +3,20 @@
 import dataclasses
 import random
 
+import numpy as np
 import pytest
 
 import netbake
 from netbake import te
 from netbake.autoschedule import Goal
+from netbake.passes.optimize import optimize
 from netbake.plan.scheduling import Problem, solve
 from netbake.schedule.override import OverrideSchedule
 from netbake.tuning import trials
 from netbake.tuning.builder import Builder, Setup
 from netbake.tuning.space import Space
 from netbake.tuning.trials import CorrectnessCheck, KernelSpec
+from support.onnx_graphs import imported, noise, one_node
 from support.specs import random_weights
 from support.tuning import add_model, problems_of
 
@@ -122,3 +125,10 @@ def test_a_choice_is_checked_and_replays_through_text():
     schedule.split(loop, [None, schedule.sample_choice("n", [4, 8, 16])])
     exec(schedule.trace.as_python(), {"schedule": (again := netbake.Schedule(doubling(), seed=5))})
     assert again.trace.as_json() == netbake.Trace.from_json(schedule.trace.as_json()).as_json()
+
+
+def test_an_update_is_checked_on_the_base_in_its_output(builder):
+    model, _ = one_node("ScatterND", noise(5, 20), np.zeros((9, 1), "int64"), noise(9, 20), reduction="add")
+    _, update = optimize(imported(model).graph).kernels
+    solution = solve(Problem(update.function, netbake.Target("native"), Goal(threads=2)), {})
+    assert trials.is_right(builder, KernelSpec.of(solution), CorrectnessCheck.of(solution))

@@ -9,8 +9,13 @@ from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_choice, expect_rank, expect_shape
 from netbake.ops.registry import Static, forwards_to, operator
+from netbake.ops.slicing import take_ranges
 from netbake.ops.window import AUTO_PADS, Window, WindowAxis, per_axis, plan_window
 from netbake.te import Expr, Tensor, index
+
+# In Col2Im, a pixel that tries every tap finds one in this many. With AVX-512 that is twice as quick as an update at 9,
+# equal at 16, and 20 times slower at 333.
+MAX_PIXELS_PER_WINDOW = 16
 
 
 def kernel_of(weight: Tensor, kernel_shape: Sequence[int] | None) -> Sequence[int]:
@@ -151,6 +156,8 @@ def col2im(x: Tensor, image_shape: Static, block_shape: Static, **attributes: An
     window = plan_window(image, kernel, **attributes)
     expect_shape("the input", x, ["batch", image.shape[1] * math.prod(kernel), math.prod(window.shape)])
     blocks, taps = x.reshape([*image.shape[:2], *kernel, *window.shape]), window.taps()
+    if math.prod(image.shape[2:]) > MAX_PIXELS_PER_WINDOW * math.prod(window.shape):
+        return _add_windows(blocks, window)
 
     def element(*at: Expr) -> Expr:
         starts = [(s, i + s.before - tap * s.dilation) for s, i, tap in zip(window.axes, at[2:], taps, strict=True)]
@@ -158,3 +165,18 @@ def col2im(x: Tensor, image_shape: Static, block_shape: Static, **attributes: An
         return te.sum(te.where(exists, blocks[*at[:2], *taps, *(i // s.stride for s, i in starts)], 0), taps)
 
     return te.compute(image.shape, element, name="image")
+
+
+def _add_windows(blocks: Tensor, window: Window) -> Tensor:
+    """Adds each element to its pixel of the padded image, and then cuts off the padding."""
+    sizes = [axis.before + axis.extent + axis.after for axis in window.axes]
+    # Each axis counts its positions and then its taps, so that the writes walk through the image in order.
+    shape = [*blocks.shape[:2], *(count for axis in window.axes for count in (axis.positions, axis.kernel))]
+
+    def write(*at: Expr) -> tuple[list[Expr], Expr]:
+        positions, taps = at[2::2], at[3::2]
+        return [*at[:2], *window.source(positions, taps)], blocks[*at[:2], *taps, *positions]
+
+    zeros = te.full([*blocks.shape[:2], *sizes], 0, blocks.dtype)
+    padded = te.update(zeros, shape, write, combine="add", name="image")
+    return take_ranges(padded, {n: range(s.before, s.before + s.extent) for n, s in enumerate(window.axes, 2)})

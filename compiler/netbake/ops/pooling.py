@@ -1,6 +1,5 @@
 """Pools: reductions over a sliding window, or over all spatial axes."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,11 +8,12 @@ import numpy as np
 from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_choice, expect_rank, expect_shape
+from netbake.ops.gather import position_reader
 from netbake.ops.registry import Static, forwards_to, operator
-from netbake.ops.scatter import scatter_elements
 from netbake.ops.window import Window, WindowAxis, per_axis, plan_window
 from netbake.te import Expr, Tensor, dtypes, index
 from netbake.te.expr import Var
+from netbake.te.tensor import data_index
 
 
 @forwards_to(plan_window)
@@ -72,8 +72,15 @@ def max_unpool(
     pads = per_axis("pads", pads, 2 * rank, 0)
     sizes = [(x.shape[2 + a] - 1) * strides[a] + kernel[a] - pads[a] - pads[a + rank] for a in range(rank)]
     shape = [*x.shape[:2], *sizes] if output_shape is None else output_shape.ravel().tolist()
-    zeros = te.full([math.prod(per_axis("the output's shape", shape, x.ndim, 0))], 0, x.dtype)
-    return scatter_elements(zeros, indices.reshape([x.size]), x.reshape([x.size])).reshape(shape)
+    zeros = te.full(per_axis("the output's shape", shape, x.ndim, 0), 0, x.dtype)
+    position = position_reader(indices, zeros.size)
+
+    def write(*at: Expr) -> tuple[Sequence[Expr], Expr]:
+        place = data_index("check", position(at), zeros.size)
+        # Unravelling into one element would drop the check.
+        return index.unravel(place, zeros.shape) if zeros.size > 1 else [place] * x.ndim, x[at]
+
+    return te.update(zeros, x.shape, write, name="unpool")
 
 
 @operator("AveragePool")

@@ -59,7 +59,8 @@ def _cuts(block: Block) -> tuple[int, list[int]]:
 def drop_copies(program: Program) -> None:
     """A tensor that is copied whole into a subview or an output is made there instead, and read from there."""
     updated = {block.base for block in program.blocks.values()}
-    _move_sources(program, lambda _, copy: (copy in program.subviews or copy in program.outputs) and copy not in updated)
+    placed = {*program.subviews, *program.outputs} - updated
+    _move_sources(program, lambda _, copy: copy in placed)
 
 
 def update_in_place(program: Program) -> None:

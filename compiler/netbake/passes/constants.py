@@ -21,11 +21,13 @@ def fold_constants(program: Program) -> None:
     for block in program.blocks.values():
         output = block.output
         is_for_run_time = block.step is not None or block.is_traced or output in program.outputs
-        is_for_run_time = is_for_run_time or not all(x in backing for x in block.inputs)
-        if block.base is not None:  # it shares the output's memory, so it is computed when the output is
-            program.rematerialized.discard(block.base)
-            (program.constants.discard if is_for_run_time else program.constants.add)(block.base)
-        if is_for_run_time:
+        is_known = not is_for_run_time and all(x in backing for x in block.inputs)
+        if (base := block.base) is not None:
+            # An update cannot stay a formula. Its base shares its memory, so both are computed at the same time.
+            is_known = is_known and output.nbytes <= max(backing[base] * growth, _TABLE_BYTES)
+            program.rematerialized.discard(base)
+            (program.constants.add if is_known else program.constants.discard)(base)
+        if not is_known:
             continue
         sources, count = sum(backing[x] for x in block.inputs), sum(counts[x] for x in block.inputs)
         computes = bool(operations(block.body))  # and does not just repeat or pad what it reads

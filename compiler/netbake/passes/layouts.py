@@ -48,10 +48,10 @@ def choose_layouts(program: Program) -> None:
             if axis is not None and block.axes[axis] is not block.step:
                 orders[root] = [*(other for other in range(root.ndim) if other != axis), axis]
 
-    blocks = [
-        Block(new(b.output), b.axes if b.is_update else _permute(b.axes, order_of(b.output)), rewrite(b.body, read), b.step)
-        for b in program.blocks.values()
-    ]
+    def axes(block: Block) -> tuple[Var, ...]:
+        return block.axes if block.is_update else _permute(block.axes, order_of(block.output))
+
+    blocks = [Block(new(b.output), axes(b), rewrite(b.body, read), b.step) for b in program.blocks.values()]
     subviews = {
         new(t): SubView(new(base), _permute(offset, order_of(t))) for t, (base, offset) in program.subviews.items()
     }
