@@ -8,6 +8,7 @@ import onnx
 
 from netbake.frontend.onnx.functions import has_definition
 from netbake.frontend.onnx.importer import STRUCTURAL
+from netbake.frontend.onnx.ml import ML_OPERATORS
 from netbake.ops.registry import NEWEST_OPSET, OLDEST_OPSET, Operator, operator_names, operator_versions
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -59,6 +60,7 @@ def render() -> str:
         ),
         "## Carried out by the importer",
         listed(sorted(STRUCTURAL)),
+        listed(sorted(ML_OPERATORS)),
         "## Inlined from their definition in the standard",
         listed(inlined),
         "## Not supported",

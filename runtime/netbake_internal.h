@@ -46,6 +46,9 @@ typedef int32_t netbake_task(void *closure, size_t index, size_t thread);
 
 int32_t netbake_parallel(const netbake_frame *frame, size_t count, netbake_task *task, void *closure);
 
+/* Only for a model that draws random numbers: its state starts with the seed and the count of runs. */
+netbake_status netbake_seed(const netbake_model *model, const netbake_context *context, uint64_t seed);
+
 /* 1 to 4, for x86-64 to x86-64-v4. */
 int32_t netbake_x86_level(void);
 

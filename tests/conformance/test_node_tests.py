@@ -33,17 +33,20 @@ ROUNDED = re.compile(
 # The stored result counts places beyond the padding in the divisor. ONNX Runtime and PyTorch do not.
 MISTAKEN = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
+# The stored results are NumPy's draws, so only types and shapes can agree. test_random.py tests the distributions.
+DRAWN = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
+
 
 @functools.cache
 def node_tests():
-    """Those in ONNX's own domain, on tensors of the types that netbake has."""
+    """Those in ONNX's own domains, on tensors of the types that netbake has."""
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
     codes = {TYPE_CODES[dtype] for dtype in STORABLE}
     return {
         case.name: case
         for case in cases
-        if all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
+        if all(node.domain in ("", "ai.onnx", "ai.onnx.ml") for node in case.model.graph.node)
         and all(
             info.type.tensor_type.elem_type in codes for info in (*case.model.graph.input, *case.model.graph.output)
         )
@@ -84,6 +87,9 @@ def test_passes(name, how, monkeypatch):
         if name == MISTAKEN:
             outputs = run_onnxruntime(case.model, {"x": inputs[0]})
         for actual, expected in zip(prepared.run(inputs), outputs, strict=True):
+            if DRAWN.fullmatch(name):
+                assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+                continue
             rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol  # as in ONNX's runner
             atol = np.finfo(expected.dtype).eps * abs(expected).max() if ROUNDED.fullmatch(name) else case.atol
             assert_same([actual], [expected], rtol=rtol, atol=atol)

@@ -87,7 +87,6 @@ def test_casts(to):
         (("Elu", noise(2)), {"alpha": "big"}, "must be a number"),
         (("Transpose", noise(2)), {"perm": [0.5]}, "each item is an integer"),
         (("Cast", noise(2)), {"to": 8}, "string is not supported"),
-        (("Dropout", noise(2), np.float32(0.5), True), {}, "training mode"),
     ],
 )
 def test_refusals(arguments, attributes, message):

@@ -98,7 +98,7 @@ def kernel_jobs(options: Options, folder: Path) -> list[Job]:
     name, files = options.name, files_of(options.name)
     plan = read_json(folder / files.plan)
     layers = {s: work[0] for _, symbols in plan["variants"] for s, work in zip(symbols, plan["work"], strict=True)}
-    entries = ("model", "run", "reset", *["profile"] * options.profile)
+    entries = ("model", "run", "reset", *["seed"] * plan["is_random"], *["profile"] * options.profile)
     jobs, members = [], {files.entry_object: [f"{name}_{entry}" for entry in entries]}
     for symbol, description in plan["kernels"].items():
         jobs += compile_jobs(options, symbol, description, plan["variants"][0][0], next(iter(layers[symbol]), ""))

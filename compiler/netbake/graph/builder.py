@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from netbake import te
 from netbake.errors import NetbakeError, blame, suggest
-from netbake.graph.ir import Graph, Node, tensors_among
+from netbake.graph.ir import COUNTER, Graph, Labels, Node, tensors_among
 from netbake.ops.registry import Argument, Operator, find_operator, operator_names
 from netbake.te import Tensor
 from netbake.te.dtypes import Array
@@ -46,6 +48,10 @@ class GraphBuilder:
         self._formulas: dict[Tensor, Tensor] = {}
         self._constants: set[Tensor] = set()
         self._known: dict[Tensor, Array] = {}
+        self._counter = te.placeholder([2], "uint64", name=COUNTER)
+        self._streams = itertools.count()
+        self._steps: list[Tensor] = []  # of the loops whose bodies are being built
+        self.labels: dict[Tensor, Labels] = {}
 
     def weight(self, name: str, shape: Sequence[int], dtype: str, load: Loader) -> Tensor:
         """A constant whose values are read only when they are needed. Each call makes a new one."""
@@ -72,7 +78,13 @@ class GraphBuilder:
             if operator is None:
                 raise NetbakeError(f'unknown operator "{op}" at opset {opset}', hint=suggest(op, operator_names()))
             arguments = tuple(self._argument(operator, position, x) for position, x in enumerate(inputs))
+            if operator.draws:
+                stream = {"stream": next(self._streams)}
+                [key] = self.call("netbake.Key", [self._counter, *self._steps], stream, opset=1, layer=layer)
+                arguments += (key,)
             formulas = operator(arguments, attributes or {}, outputs)
+            if operator.draws and not any(key in _sources(formula) for formula in formulas):
+                arguments = (*arguments[:-1], None)  # so that the model has no counter for its sake
         values = tuple(Tensor(layer, formula.shape, formula.dtype) for formula in formulas)
         self._nodes.append(Node(op, operator.since, arguments, attributes or {}, values, layer))
         for value, formula in zip(values, formulas, strict=True):
@@ -100,6 +112,8 @@ class GraphBuilder:
             found = [source for source in sources if source not in varying and not self.is_constant(source)]
             varying.update(dict.fromkeys(found))
             pending += found
+        if self._counter in varying:
+            raise NetbakeError(f"{what} must be known at build time, but depends on random numbers")
         raise NotConstantError(what, [source.name for source in varying if source not in self._formulas])
 
     def value_of(self, constant: Tensor) -> Array:
@@ -119,9 +133,14 @@ class GraphBuilder:
                 [self._known[value]] = run_blocks(collect_blocks([formula]), given, [formula])
         return self._known[constant]
 
-    def mark(self) -> int:
-        """Where the nodes of a subgraph start."""
-        return len(self._nodes)
+    @contextlib.contextmanager
+    def loop_body(self, step: Tensor) -> Iterator[int]:
+        """Gives where the body's nodes start. Random operators among them draw anew for each `step`."""
+        self._steps.append(step)
+        try:
+            yield len(self._nodes)
+        finally:
+            self._steps.pop()
 
     def subgraph(self, start: int, params: Sequence[Tensor], results: Sequence[Tensor]) -> tuple[Graph, list[Tensor]]:
         """Gathers the nodes since `start` that depend on the placeholders `params`, as the body of a loop.
@@ -146,9 +165,15 @@ class GraphBuilder:
     ) -> ImportedModel:
         """The graph of what the outputs and the state need. Inputs are tensors made by `te.placeholder`."""
         state = state or {}
+        if COUNTER in state:
+            raise NetbakeError(f'the name "{COUNTER}" is reserved', hint="Give the state another with `rename`.")
         nodes, needed = _prune(self._nodes, [*outputs.values(), *(after for _, after in state.values())])
+        if self._counter in needed:
+            [advanced] = self.call("netbake.Advance", [self._counter], opset=1, layer=COUNTER)
+            nodes, state = (*nodes, self._nodes[-1]), {COUNTER: (self._counter, advanced), **state}
+        labels = {name: self.labels[output] for name, output in outputs.items() if output in self.labels}
         weights = {tensor: load for tensor, load in self._loaders.items() if tensor in needed}
-        return ImportedModel(Graph(inputs, outputs, state, tuple(weights), nodes), weights, self._places)
+        return ImportedModel(Graph(inputs, outputs, state, tuple(weights), nodes, labels), weights, self._places)
 
     def _argument(self, operator: Operator, position: int, given: Argument) -> Argument:
         kind = operator.input_kind(position)

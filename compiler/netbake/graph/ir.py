@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,11 @@ from netbake.errors import NetbakeError, blame
 from netbake.ops.registry import Argument, find_operator
 from netbake.te import Tensor, dtypes
 from netbake.te.serialize import Json
+
+# The name of the state that random operators draw from. It comes first, where the runtime can find it.
+COUNTER = "netbake.random"
+
+Labels = tuple[str | int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +42,17 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Inputs and outputs go by their names in the interface. `state` pairs an input with the output that feeds it."""
+    """Inputs and outputs go by their names in the interface. `state` pairs an input with the output that feeds it.
+
+    `labels` has, for some outputs, the texts that their integers stand for, or the classes along their last axis.
+    """
 
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     state: Mapping[str, tuple[Tensor, Tensor]]
     weights: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
+    labels: Mapping[str, Labels] = field(default_factory=dict)
 
     def expand(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs as formulas of `inputs`, for a graph that is the body of a loop."""
@@ -75,7 +84,7 @@ class Graph:
         nodes = [(n.op, n.opset, n.inputs, dict(sorted(n.attributes.items())), n.outputs, n.layer) for n in self.nodes]
         return {
             "values": [[value.name, value.shape, value.dtype] for value in values],
-            "graph": encode([self.inputs, self.outputs, self.state, self.weights, nodes]),
+            "graph": encode([self.inputs, self.outputs, self.state, self.weights, nodes, self.labels]),
         }
 
     @staticmethod
@@ -96,8 +105,8 @@ class Graph:
                     return tuple(decode(element) for element in item)
             return item
 
-        inputs, outputs, state, weights, nodes = decode(data["graph"])
-        return Graph(inputs, outputs, state, weights, tuple(Node(*fields) for fields in nodes))
+        inputs, outputs, state, weights, nodes, labels = decode(data["graph"])
+        return Graph(inputs, outputs, state, weights, tuple(Node(*fields) for fields in nodes), labels)
 
 
 def tensors_among(arguments: Iterable[Argument]) -> list[Tensor]:

@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from netbake import te
-from netbake.errors import NetbakeError
 from netbake.ops.checks import expect_broadcast, expect_choice, scalar
-from netbake.ops.registry import Static, operator
+from netbake.ops.registry import operator
 from netbake.te import Expr, Tensor
 
 FLOAT32_MAX = float(np.finfo("float32").max)
@@ -128,23 +127,3 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
         return 0.5 * x * (1 + te.erf(x * math.sqrt(0.5)))
 
     return te.elementwise(element, x, name="gelu")
-
-
-@operator("Dropout", widens=False)
-def dropout_with_typed_mask(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Tensor]:
-    return x, te.full(x.shape, 1, x.dtype)
-
-
-@operator("Dropout", since=10, widens=False)
-def dropout_by_attribute(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Tensor]:
-    return x, te.full(x.shape, True, "bool")
-
-
-@operator("Dropout", since=12, widens=False)
-def dropout(
-    x: Tensor, ratio: Tensor | Static | None = None, training_mode: Static | None = None, *, seed: int = 0
-) -> tuple[Tensor, Tensor]:
-    drops_nothing = isinstance(ratio, np.ndarray) and not ratio.any()
-    if training_mode is not None and training_mode.any() and not drops_nothing:
-        raise NetbakeError("Dropout in training mode is random", hint="Export the model in eval mode.")
-    return dropout_by_attribute(x)

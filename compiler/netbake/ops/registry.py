@@ -7,6 +7,7 @@ Inputs are positional, and their annotations say what the function is given:
 - `Tensor | Static`: the values if they are known (indices, exponents), and else a tensor.
 
 Attributes are keyword-only. One called `outputs` is given the number of outputs that the model asks for.
+One called `key`, if it is a `Key`, is given a random uint64 of its own in each run.
 Those that an operator only passes on to another function are declared there: see `forwards_to`.
 """
 
@@ -19,7 +20,7 @@ import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, NewType, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from netbake.te import Tensor
 from netbake.te.dtypes import FLOATS, HALVES
 
 Static: TypeAlias = np.ndarray[Any, Any]
+Key = NewType("Key", Tensor)
 Argument: TypeAlias = Tensor | Static | None
 InputKind: TypeAlias = Literal["tensor", "static", "either"]
 
@@ -56,7 +58,12 @@ class Operator:
     @cached_property
     def attributes(self) -> dict[str, inspect.Parameter]:
         keywords = (param for param in self.signature.parameters.values() if param.kind == param.KEYWORD_ONLY)
-        return {param.name: param for param in keywords if param.name != "outputs"}
+        return {param.name: param for param in keywords if param.name != "outputs" and param.annotation is not Key}
+
+    @cached_property
+    def draws(self) -> bool:
+        """Whether it takes a key, which a call passes after the inputs."""
+        return any(param.annotation is Key for param in self.signature.parameters.values())
 
     def input_at(self, position: int) -> inspect.Parameter:
         if position < len(self.inputs):
@@ -72,12 +79,14 @@ class Operator:
 
     def __call__(self, inputs: Sequence[Argument], attributes: Mapping[str, Any], outputs: int) -> list[Tensor]:
         """Checks a call against the signature, and builds the blocks of its first `outputs` results."""
+        keywords = {**attributes, "outputs": outputs} if "outputs" in self.signature.parameters else {**attributes}
+        if self.draws:
+            *inputs, keywords["key"] = inputs
         self._check(inputs, attributes)
         inputs = [
             te.literal(x) if isinstance(x, np.ndarray) and self.input_kind(position) == "tensor" else x
             for position, x in enumerate(inputs)
         ]
-        keywords = {**attributes, "outputs": outputs} if "outputs" in self.signature.parameters else attributes
         first_float = next((x.dtype for x in inputs if isinstance(x, Tensor) and x.dtype in FLOATS), None)
         half = first_float if self.widens and first_float in HALVES else None
         if self.widens:

@@ -42,12 +42,16 @@ netbake_status {name}_run(const netbake_context *context, const {name}_inputs *i
 
 /* Clears the state, as it must be before the first call of a stream. */
 netbake_status {name}_reset(const netbake_context *context);
-
+{seed}
 #ifdef __cplusplus
 }}
 #endif
 
 #endif
+"""
+_SEED = """
+/* Starts the random numbers again from `seed`, and leaves the rest of the state. {name}_reset sets the seed 0. */
+netbake_status {name}_seed(const netbake_context *context, uint64_t seed);
 """
 
 
@@ -63,6 +67,7 @@ def write_header(plan: Plan) -> str:
         threads=plan.threads,
         abi=abi.VERSION,
         profile=_profile(plan),
+        seed=_SEED.format(name=plan.name) if plan.is_random else "",
         inputs=_tensors(plan.name, "input", plan.inputs),
         outputs=_tensors(plan.name, "output", plan.outputs),
     )

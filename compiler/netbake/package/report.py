@@ -18,7 +18,11 @@ def describe(plan: Plan) -> Json:
         "threads": plan.threads,
         "profile": plan.profile,
         "inputs": [_tensor(tensor) for tensor in plan.inputs],
-        "outputs": [_tensor(tensor) for tensor in plan.outputs],
+        "outputs": [
+            _tensor(tensor) | ({"labels": list(plan.labels[tensor.name])} if tensor.name in plan.labels else {})
+            for tensor in plan.outputs
+        ],
+        "random": plan.is_random,
         "arena_bytes": plan.arena_bytes,
         "state_bytes": plan.memory.state_bytes,
         "params_bytes": plan.params_bytes,

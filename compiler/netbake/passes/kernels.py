@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from netbake.graph.ir import Graph, Node
+from netbake.graph.ir import Graph, Labels, Node
 from netbake.passes.aliasing import narrow_operands
 from netbake.passes.program import Program
 from netbake.passes.recipe import Recipe, derive
@@ -43,6 +43,7 @@ class Kernels:
     output_count: int
     state_count: int
     kernels: tuple[Kernel, ...]
+    labels: dict[str, Labels] = field(default_factory=dict)  # by output
 
 
 def cut_kernels(program: Program, graph: Graph) -> Kernels:
@@ -70,7 +71,7 @@ def cut_kernels(program: Program, graph: Graph) -> Kernels:
         function, params = _function(program, narrow_operands(program, blocks), _label(nodes))
         kernels.append(Kernel(function, tuple(argument(param, ("", *layers)[-1]) for param in params), layers))
     named = tuple(Tensor(name, tensor.shape, tensor.dtype) for tensor, (_, name) in buffers.items())
-    return Kernels(named, len(graph.inputs), len(graph.outputs), len(graph.state), tuple(kernels))
+    return Kernels(named, len(graph.inputs), len(graph.outputs), len(graph.state), tuple(kernels), dict(graph.labels))
 
 
 def _group(program: Program) -> list[list[Block]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from netbake.graph.ir import Labels
 from netbake.plan.memory import Memory
 from netbake.plan.params import FILE_HEADER_BYTES, Param, Storage
 from netbake.target import Target
@@ -41,6 +42,8 @@ class Plan:
     variants: tuple[Variant, ...]
     work: tuple[Work, ...]
     kernels: dict[str, str]
+    labels: dict[str, Labels]  # by output
+    is_random: bool  # the state then starts with the counter
     profile: bool = False  # it changes the entry alone, so that step sets it
 
     @property

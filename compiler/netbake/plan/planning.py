@@ -10,6 +10,7 @@ from typing import NamedTuple
 from netbake.autoschedule import Algorithm, Goal
 from netbake.autoschedule.records import Record, Records, warn_unused
 from netbake.errors import NetbakeError, blame
+from netbake.graph.ir import COUNTER
 from netbake.passes.codec import to_json
 from netbake.passes.kernels import Kernel, Kernels, Slot
 from netbake.passes.recipe import Recipe, hoist_constants
@@ -66,6 +67,8 @@ def make_plan(
         tuple(Variant(target, tuple([*call][n] for call in descriptions)) for n, target in enumerate(targets)),
         tuple(work),
         {symbol: text for call in descriptions for symbol, text in call.items()},
+        model.labels,
+        any(state.name == COUNTER for state in model.buffers[model.input_count : outputs_start]),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import numbers
 import os
 import tempfile
 import threading
@@ -75,9 +76,17 @@ class Model:
             return {name: buffer.copy() for name, buffer in self._outputs.items()}
 
     def reset(self) -> None:
-        """Clears the state, to start another stream."""
+        """Clears the state, to start another stream. Random numbers start again from the seed 0."""
         with self._lock:
             self._state.fill(0)
+
+    def seed(self, seed: int) -> None:
+        """Starts the random numbers again from `seed`, if the model draws any. The rest of the state stays."""
+        if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**64:
+            raise NetbakeError(f"a seed is a whole number from 0 to 2**64 - 1, not {seed!r}")
+        if self.report["random"]:
+            with self._lock:
+                library.check_status(library.runtime().netbake_seed(*self._arguments[:2], ctypes.c_uint64(int(seed))))
 
     def _check_names(self, inputs: Mapping[str, ArrayLike]) -> None:
         if not isinstance(inputs, Mapping):

@@ -51,7 +51,7 @@ def test_shape_arithmetic_is_folded_away():
 
 UNSUPPORTED = """g (float[3] x, bool c) => (float[3] y, float[3] z) {
     [first] a = my.Warp(x)
-    [dice] b = RandomNormalLike(a)
+    [few] b = Unique(a)
     y = If (c) <then_branch = t () => (float[3] r) { [inner] r = my.Warp(b) },
                 else_branch = e () => (float[3] r) { r = Neg(b) }>
     z = Neg(x)
@@ -61,9 +61,9 @@ UNSUPPORTED = """g (float[3] x, bool c) => (float[3] y, float[3] z) {
 
 def test_one_error_lists_every_unsupported_operator():
     assert refusal(parse(UNSUPPORTED)).splitlines() == [
-        "model.onnx: unsupported operators: my.Warp, RandomNormalLike",
+        "model.onnx: unsupported operators: my.Warp, Unique",
         '  my.Warp: "first", "inner"',
-        '  RandomNormalLike: "dice"',
+        '  Unique: "few"',
         "  Define them in a Python file listed under `plugins`.",
         "  To build the outputs that are not affected, write in a spec: outputs: [z]",
     ]
@@ -72,10 +72,6 @@ def test_one_error_lists_every_unsupported_operator():
 def test_only_what_the_chosen_outputs_need_is_imported():
     assert_same(run_evaluator(parse(UNSUPPORTED), {"x": noise(3), "c": np.array(True)}, outputs=["z"]), [-noise(3)])
     assert 'no output "zz"\n  Did you mean "z"?' in refusal(parse(UNSUPPORTED), outputs=["zz"])
-
-
-def test_an_operator_is_refused_by_its_own_name_not_by_its_definition():
-    assert "unsupported operators: Bernoulli\n" in refusal(one_node("Bernoulli", noise(2))[0])
 
 
 def test_unfixed_dimensions_show_the_lines_to_add():

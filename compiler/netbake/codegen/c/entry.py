@@ -36,6 +36,12 @@ def emit_entry(entry: Entry) -> str:
     reset = FunctionText(file)
     reset.do(f"return netbake_reset(&{core_symbol(name)}, context);")
     reset.define(f"NETBAKE_HIDDEN netbake_status {name}_reset(const netbake_context *context)")
+
+    if plan.is_random:
+        file.declare("netbake_status netbake_seed(const netbake_model *, const netbake_context *, uint64_t);")
+        seed = FunctionText(file)
+        seed.do(f"return netbake_seed(&{core_symbol(name)}, context, seed);")
+        seed.define(f"NETBAKE_HIDDEN netbake_status {name}_seed(const netbake_context *context, uint64_t seed)")
     return str(file)
 
 

@@ -27,8 +27,10 @@ def emit_entry(entry: Entry) -> str:
     for symbol, descriptor in entry.descriptors.items():
         _define(module, symbol, descriptor)
     # The structs of inputs and outputs are laid out as the arrays that netbake_run takes.
-    _forward(module, plan.name, "run", ["context", "inputs", "outputs"])
-    _forward(module, plan.name, "reset", ["context"])
+    _forward(module, plan.name, "run", context="ptr", inputs="ptr", outputs="ptr")
+    _forward(module, plan.name, "reset", context="ptr")
+    if plan.is_random:
+        _forward(module, plan.name, "seed", context="ptr", seed="i64")
     return str(module)
 
 
@@ -72,8 +74,8 @@ def _pointer(code: FunctionText, address: Address) -> Value:
     return code.offset(base, "i8", code.module.size(address.offset))
 
 
-def _forward(module: ModuleText, model: str, verb: str, params: Sequence[str]) -> None:
-    code, values = FunctionText(module), [Value("ptr", f"%{param}") for param in params]
+def _forward(module: ModuleText, model: str, verb: str, **params: str) -> None:
+    code, values = FunctionText(module), [Value(kind, f"%{param}") for param, kind in params.items()]
     code.do(f"ret {code.call('i32', f'netbake_{verb}', [Value('ptr', f'@{core_symbol(model)}'), *values])}")
     code.define(f"hidden i32 @{model}_{verb}({', '.join(map(str, values))})")
 

@@ -160,8 +160,8 @@ def _try_repeat(call: Call, count: int, initial: Sequence[Value], turn: Turn) ->
     try:
         states = [call.tensor(state) for state in initial]
         step, *params = (te.placeholder((), "int64"), *(te.placeholder(x.shape, x.dtype) for x in states))
-        start = call.builder.mark()
-        results = [call.tensor(result) for result in turn(step, params)]
+        with call.builder.loop_body(step) as start:
+            results = [call.tensor(result) for result in turn(step, params)]
         body, captured = call.builder.subgraph(start, [step, *params], results)
         attributes = {"body": body, "count": count, "states": len(states)}
         return call.emit_many("netbake.Repeat", [*states, *captured], attributes, len(results))

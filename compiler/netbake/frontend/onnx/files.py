@@ -135,6 +135,12 @@ def open_tensor(
     return shape, dtype, load
 
 
+def read_texts(tensor: onnx.TensorProto) -> list[str]:
+    if len(tensor.string_data) != math.prod(tensor.dims) or any(extent < 0 for extent in tensor.dims):
+        raise NetbakeError(f'the data of "{tensor.name}" does not fit its shape {list(tensor.dims)}')
+    return [text.decode(errors="replace") for text in tensor.string_data]
+
+
 def _read_embedded(tensor: onnx.TensorProto) -> Array:
     return np.asarray(onnx.numpy_helper.to_array(tensor), dtypes.to_numpy(element_type(tensor.data_type)))
 

@@ -35,9 +35,7 @@ def check_opset(node: onnx.NodeProto, opset: int) -> None:
 
 def has_definition(node: onnx.NodeProto, opset: int) -> bool:
     schema = _schema(node, opset)
-    if schema is None or node.op_type == "Bernoulli":  # its definition draws random numbers
-        return False
-    return bool(schema.has_function or schema.has_context_dependent_function)
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
 def definition(

@@ -18,6 +18,8 @@ from netbake.frontend.onnx.call import Call
 from netbake.frontend.onnx.control import CONTROL_FLOW
 from netbake.frontend.onnx.cut import suggest_outputs
 from netbake.frontend.onnx.files import Locate, open_tensor
+from netbake.frontend.onnx.labels import labels_of, run_with_labels, text_constant
+from netbake.frontend.onnx.ml import ML_OPERATORS, import_ml
 from netbake.frontend.onnx.scope import (
     Scope,
     Stored,
@@ -98,10 +100,15 @@ class Importer:
             raise NetbakeError(f'the subgraph "{graph.name}" takes {len(graph.input)} inputs, not {len(inputs)}')
         own = {**_initializers(graph), **{info.name: value for info, value in zip(graph.input, inputs, strict=True)}}
         inner = dataclasses.replace(scope, values=scope.values.new_child(own), depth=scope.depth + 1)
-        return self._run_nodes(graph.node, [info.name for info in graph.output], inner)
+        results = self._run_nodes(graph.node, [info.name for info in graph.output], inner)
+        if any(labels_of(self.builder, result) for result in results):
+            raise NetbakeError(f'the subgraph "{graph.name}" gives text or a map, which is not supported')
+        return results
 
     def constant(self, stored: Stored, name: str, scope: Scope) -> Value:
         """A weight; or, where it is part of an operator's definition, its values."""
+        if isinstance(stored, onnx.TensorProto) and stored.data_type == stored.STRING:
+            return text_constant(self.builder, scope.path + name, stored)
         if scope.operator_layer:
             return open_tensor(stored, name, self.locate, self.place)[2]()
         if id(stored) not in self._weights:
@@ -145,11 +152,13 @@ class Importer:
         }
         call = Call(self, node, opset, inputs, {key: _decode(proto) for key, proto in protos.items()}, layer, scope)
         if name in STRUCTURAL:
-            return STRUCTURAL[name](call)
+            return run_with_labels(call, STRUCTURAL[name])
         if find_operator(name, opset):  # before the model's own function, so that a plugin can replace that
-            return call.apply_operator()
+            return run_with_labels(call, Call.apply_operator)
         if function := self._functions.get((domain_of(node), node.op_type, node.overload)):
             return self._inline(function, inputs, protos, dataclasses.replace(scope, path=f"{layer}/"))
+        if name in ML_OPERATORS:
+            return run_with_labels(call, import_ml)
         function = functions.definition(node, opset, inputs, protos)
         wanted = [result if output else "" for result, output in zip(function.output, node.output, strict=False)]
         function.output[:] = wanted
@@ -179,6 +188,7 @@ class Importer:
     def _is_supported(self, node: onnx.NodeProto, opset: int) -> bool:
         return (
             operator_name(node) in STRUCTURAL
+            or operator_name(node) in ML_OPERATORS
             or find_operator(operator_name(node), opset) is not None
             or (domain_of(node), node.op_type, node.overload) in self._functions
             or functions.has_definition(node, opset)
@@ -202,12 +212,12 @@ def _initializers(graph: onnx.GraphProto) -> dict[str, Value | Stored]:
 
 
 def _decode(attribute: onnx.AttributeProto) -> Any:
-    def plain(value: Any) -> Any:
-        if isinstance(value, list):
-            return tuple(map(plain, value))
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-    return plain(onnx.helper.get_attribute_value(attribute))
+    value = onnx.helper.get_attribute_value(attribute)
+    if attribute.type == attribute.STRINGS:
+        return tuple(text.decode(errors="replace") for text in value)
+    if attribute.type == attribute.STRING:
+        return value.decode(errors="replace")
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _unsupported_error(found: Sequence[tuple[str, str]]) -> NetbakeError:

@@ -25,6 +25,9 @@ def input_type(info: onnx.ValueInfoProto) -> str:
     with blame(layer=info.name):
         if (kind := info.type.WhichOneof("value")) != "tensor_type":
             raise NetbakeError(f"an input must be a tensor, not of {(kind or 'unknown_type').replace('_', ' ')}")
+        if info.type.tensor_type.elem_type == onnx.TensorProto.STRING:
+            hint = "Number the texts before the model sees them, and export it with inputs of those numbers."
+            raise NetbakeError("the element type string is not supported for an input", hint=hint)
         return element_type(info.type.tensor_type.elem_type)
 
 
