@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from netbake.errors import NetbakeError
+
 K = TypeVar("K")
 V = TypeVar("V")
 
@@ -23,6 +25,14 @@ class Scopes(threading.local, Generic[V]):
     @property
     def innermost(self) -> V | None:
         return self.stack[-1] if self.stack else None
+
+    def leave(self, value: V) -> None:
+        """Ends the innermost scope, which must be that of `value`. Otherwise nothing changes."""
+        if self.innermost is not value:
+            is_open = any(entered is value for entered in self.stack)
+            reason = f"that of {self.innermost!r}, inside it, is still open" if is_open else "this thread is not in it"
+            raise NetbakeError(f"cannot leave the scope of {value!r}: {reason}", hint="Leave the innermost first.")
+        self.stack.pop()
 
     @contextmanager
     def entered(self, value: V) -> Iterator[V]:

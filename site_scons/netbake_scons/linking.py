@@ -55,7 +55,7 @@ class Runtime:
         level = [] if any(flag.startswith("-O") for flag in env.subst("$CFLAGS $CCFLAGS").split()) else ["-O2"]
         flags = [*level, env.get("CCFLAGS", []), "-w", env["INCPREFIX"] + self.include.get_internal_path()]
         with contextlib.suppress(RuleError):  # if the compiler does not run, its first command will say so
-            flags += ["-fPIC"] if Toolchain(env).describe()["is_hosted"] else []
+            flags += ["-fPIC"] if Toolchain(env).describe()["needs_pic"] else []
         return flags
 
 

@@ -107,3 +107,23 @@ def test_a_name_is_never_silently_shared(width):
     with pytest.raises(NetbakeError, match=r"several.*\n.*other\.width"):
         netbake.get_generic_func("width")
     assert netbake.get_generic_func("other.width") is other
+
+
+def test_an_entry_needs_no_decorator(width):
+    entry = width.register("kiosk", lambda: 7)
+    assert under("c -keys=kiosk", width) == 7
+    with pytest.raises(NetbakeError, match="allow_override"):
+        width.register("kiosk", entry)
+    width.register(["kiosk"], lambda: 8, allow_override=True)
+    assert under("c -device=kiosk", width) == 8
+
+
+def test_register_func_works_bare_and_as_a_call():
+    @netbake.register_func
+    def bare(value):
+        return value + 1
+
+    netbake.register_func("called", bare)
+    assert [bare(1), netbake.get_generic_func("bare")(1), netbake.get_generic_func("called")(1)] == [2, 2, 2]
+    with pytest.raises(NetbakeError, match="allow_override"):
+        netbake.register_func(bare)

@@ -1,9 +1,11 @@
+import json
 import subprocess
 import threading
 
 import pytest
 
-from netbake import NetbakeError, Target
+from netbake import NetbakeError, PassContext, Target
+from netbake.driver.options import Options
 from netbake.target import llvm
 from netbake.target.machine import PRESETS
 from netbake.target.validate import check_machine
@@ -70,6 +72,13 @@ def test_keys_go_from_specific_to_general(text, keys):
         ("", "unknown target"),
         ("-mcpu=skylake", "Start with a kind"),
         (None, "a target is text"),
+        ({"mcpu": "skylake"}, 'has no "kind"'),
+        ({"kind": "llvm", "mcup": "skylake"}, 'unknown target option "mcup"\n.*"mcpu"'),
+        ({"kind": "c", "keys": ["a -mcpu=b"]}, '"keys" must be a list of words'),
+        ({"kind": "c", "mcpu": 5}, '"mcpu" must be one word'),
+        ('{"kind": "c"', "not valid JSON"),
+        ("c -device=a,b", "one name"),
+        ("c -cflags=-ffixed-r9", 'only for the kind "llvm"'),
         ("llvm -mcup=skylake", 'unknown target option "-mcup"\n.*"-mcpu"'),
         ("llvm -march=skylake", '"-mcpu"'),
         ("llvm -mcpu", "needs a value"),
@@ -98,7 +107,7 @@ def test_presets_need_no_trial_and_would_pass_it(preset, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(subprocess, "run")
         target = Target(str(Target(preset)))
-    check_machine(target.machine)
+    check_machine(target.machine, llvm.probe_text(target.machine))
 
 
 def test_scopes_nest_and_unwind():
@@ -118,3 +127,22 @@ def test_each_thread_has_its_own_scopes():
         thread.start()
         thread.join()
         assert (seen[0], Target.current()) == (None, target)
+
+
+def test_a_dict_json_and_text_give_one_target():
+    options = {"kind": "x86-64-v3", "keys": ["mine"], "device": "kiosk", "libs": ["cblas", "mkl"], "mattr": []}
+    target = Target("x86-64-v3 -libs=cblas,mkl -device=kiosk -keys=mine")
+    assert (target.libs, target.device, target.keys[:3]) == (("cblas", "mkl"), "kiosk", ("mine", "kiosk", "avx2"))
+    forms = [options, json.dumps(options), target.as_json(), str(target), *Options(name="m", target=options).target]
+    assert {*map(Target, forms)} == {target}
+    assert json.loads(target.as_json())["libs"] == ["cblas", "mkl"]
+
+
+@pytest.mark.parametrize("make", [lambda: Target("c"), PassContext])
+def test_leaving_a_scope_out_of_order_is_an_error_that_changes_nothing(make):
+    with make() as outer, make() as inner:
+        with pytest.raises(NetbakeError, match="inside it, is still open"):
+            outer.__exit__(None, None, None)
+        assert inner.current() is inner
+    with pytest.raises(NetbakeError, match="this thread is not in it"):
+        outer.__exit__(None, None, None)

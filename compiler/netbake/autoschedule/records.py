@@ -74,7 +74,7 @@ def keys_of(function: Function, target: Target, goal: Goal) -> tuple[Key, Key]:
     structure = _digest({**function_to_json(function), "name": ""})
     return (
         Key(form, goal.threads, goal.optimize, _without_features(str(target))),
-        Key(structure, goal.threads, goal.optimize, str(target)),
+        Key(structure, goal.threads, goal.optimize, str(target.with_cflags([]))),
     )
 
 
@@ -134,7 +134,7 @@ def _digest(data: object) -> str:
 
 
 def _without_features(target: str) -> str:
-    return re.sub(r" -mattr=\S+", "", target)
+    return re.sub(r" -(mattr|cflags)=\S+", "", target)
 
 
 def _to_json(record: Record) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from netbake.codegen.names import check_model_name
 from netbake.errors import NetbakeError, suggest
 from netbake.target import Target
+from netbake.target.machine import as_words
 
 
 class Kind(NamedTuple):
@@ -42,11 +43,15 @@ COUNT = Kind("a positive integer", lambda value: type(value) is int and value > 
 BYTES = Kind("a number of bytes", lambda value: type(value) is int and value >= 0)
 FILE = Kind("a file", lambda value: isinstance(value, str | os.PathLike), os.fspath)
 SIZES = Kind("a dict of sizes by name", lambda dims: isinstance(dims, Mapping) and all(map(TEXT.fits, dims)), dict)
-_TARGET = Kind("a target", lambda value: isinstance(value, str | Target), str)
+_TARGET = Kind(
+    "a target",
+    lambda value: isinstance(value, str | Mapping | Target),
+    lambda value: str(value) if isinstance(value, Target) else as_words(value),
+)
 TARGETS = Kind(
     "a target or a list of targets",
     lambda value: _TARGET.fits(value) or (_list_of("", _TARGET).fits(value) and len(value) > 0),
-    lambda value: [str(value)] if _TARGET.fits(value) else [*map(str, value)],
+    lambda value: [*map(_TARGET.plain, [value] if _TARGET.fits(value) else value)],
 )
 
 _PLUGGED_IN = ("import_model", "optimize", "schedule", "lower", "write_test")

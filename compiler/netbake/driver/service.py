@@ -76,7 +76,7 @@ def targets(target: Sequence[str] | None, cc: Sequence[str], path: str) -> Json:
 
 def compiler(cc: Sequence[str], path: str) -> Json:
     with _searching(path):
-        return {"is_hosted": (found := Toolchain(cc)).is_hosted, "identity": found.identity}
+        return {"needs_pic": (found := Toolchain(cc)).needs_pic, "identity": found.identity}
 
 
 def run(job: Json, folder: str, located: Sequence[tuple[Json, str]], path: str) -> None:

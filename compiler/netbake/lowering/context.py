@@ -53,7 +53,7 @@ class PassContext:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        pass_contexts.stack.pop()
+        pass_contexts.leave(self)
 
     def dumping_to(self, dump: Callable[[str, LoopFunction], object] | None) -> PassContext:
         """The same options and timings, with `dump` unless that is None."""

@@ -17,6 +17,7 @@ from netbake.te.view import View
 
 # A file of external parameters starts with a header, and offsets count from the start of the file.
 FILE_HEADER_BYTES = 64
+FILE_CHECKSUM_BYTES = 4  # at its end, where runs do not look
 
 # How far code reaches for its data under the default code model.
 _REACH = {"aarch64": 1 << 32, "arm64": 1 << 32, "s390x": 1 << 32}

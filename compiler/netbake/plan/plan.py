@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netbake.graph.ir import Labels
 from netbake.plan.memory import Memory
-from netbake.plan.params import FILE_HEADER_BYTES, Param, Storage
+from netbake.plan.params import FILE_CHECKSUM_BYTES, FILE_HEADER_BYTES, Param, Storage
 from netbake.target import Target
 from netbake.target.cores import ALIGNMENT
 from netbake.te import Tensor
@@ -53,8 +53,8 @@ class Plan:
 
     @property
     def params_bytes(self) -> int:
-        start = FILE_HEADER_BYTES if self.storage.is_external else 0
-        return self.params[-1].offset + self.params[-1].nbytes if self.params else start
+        start, checksum = (FILE_HEADER_BYTES, FILE_CHECKSUM_BYTES) if self.storage.is_external else (0, 0)
+        return (self.params[-1].offset + self.params[-1].nbytes if self.params else start) + checksum
 
     @property
     def base_target(self) -> Target:
@@ -62,5 +62,5 @@ class Plan:
         return (
             self.variants[0].target
             if len(self.variants) == 1
-            else Target(f"x86-64 -mtriple={self.variants[0].target.triple}")
+            else Target(f"x86-64 -mtriple={self.variants[0].target.triple}").with_cflags(self.variants[0].target.cflags)
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from netbake.errors import NetbakeError
 from netbake.target.generic import generic_func, generic_funcs_named, get_generic_func
@@ -11,10 +11,23 @@ from netbake.target.generic import generic_func, generic_funcs_named, get_generi
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+@overload
+def register_func(name: F, *, allow_override: bool = False) -> F: ...
+@overload
+def register_func(name: str, keys: F, *, allow_override: bool = False) -> F: ...
+@overload
 def register_func(
     name: str, keys: str | Sequence[str] | None = None, *, allow_override: bool = False
-) -> Callable[[F], F]:
-    """A decorator that registers a function under `name`: for the target `keys`, or else as the default."""
+) -> Callable[[F], F]: ...
+def register_func(name: Any, keys: Any = None, *, allow_override: bool = False) -> Any:
+    """A decorator that registers a function under `name`: for the target `keys`, or else as the default.
+
+    Used bare, it takes the function's own name. `register_func(name, function)` registers a default at once.
+    """
+    if callable(name) and getattr(name, "__name__", "").isidentifier():
+        return register_func(name.__name__, keys, allow_override=allow_override)(name)
+    if callable(keys):
+        return register_func(name, allow_override=allow_override)(keys)
     if not isinstance(name, str) or not name or "\0" in name:
         raise NetbakeError(f"register_func takes a name, not {name!r}", hint='As in @netbake.register_func("watch").')
 

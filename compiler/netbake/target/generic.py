@@ -43,11 +43,21 @@ class GenericFunction(Generic[P, R]):
     def set_default(self, function: Callable[P, R], *, allow_override: bool = False) -> Callable[P, R]:
         return self._add([None], function, allow_override)
 
+    @overload
     def register(
         self, keys: str | Sequence[str], *, allow_override: bool = False
-    ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-        """A decorator that makes a function the entry for all of the keys, or fails and changes nothing."""
+    ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+    @overload
+    def register(
+        self, keys: str | Sequence[str], function: Callable[P, R], *, allow_override: bool = False
+    ) -> Callable[P, R]: ...
+    def register(
+        self, keys: str | Sequence[str], function: Callable[P, R] | None = None, *, allow_override: bool = False
+    ) -> Callable[..., Any]:
+        """Makes a function the entry for all of the keys, or fails and changes nothing. Without one, it decorates."""
         listed = self._checked_keys(keys)
+        if function is not None:
+            return self._add(listed, function, allow_override)
         return lambda function: self._add(listed, function, allow_override)
 
     def remove(self, key: str | None) -> None:

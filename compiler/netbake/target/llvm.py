@@ -9,6 +9,7 @@ from typing import Any
 import llvmlite.binding as binding
 
 from netbake.errors import NetbakeError, suggest
+from netbake.target.cflags import effect_of
 from netbake.target.cores import CORES
 from netbake.target.machine import PRESETS, X86_LEVELS, Machine, parse
 from netbake.target.validate import check_machine
@@ -58,13 +59,14 @@ _FAMILIES = {"x86": r"x86_64|i\d86", "arm64": r"aarch64|arm64", "arm": r"(arm|th
 @functools.cache
 def resolve(asked: Machine) -> Machine:
     """Fills in what is left to this machine, and refuses what LLVM would ignore or abort on."""
-    triple, cpu, features, abi = machine = _completed(asked)
+    triple, cpu, features, abi, _ = machine = _completed(asked)
     if not has_back_end(triple):
         hint = suggest(triple.partition("-")[0], _ARCHITECTURES) + ' The kind "c" serves any machine with a C compiler.'
         raise NetbakeError(f'LLVM has no back end for "{triple}"', hint=hint.strip())
+    effect_of(machine.cflags, machine.architecture)
     # The presets are known to work, which spares most builds the trial.
     if Machine(triple.replace("-pc-", "-unknown-"), cpu, features, abi) not in _presets():
-        check_machine(machine)
+        check_machine(machine, probe_text(machine))
     return machine
 
 
@@ -77,7 +79,7 @@ def has_back_end(triple: str) -> bool:
 
 
 def _completed(asked: Machine) -> Machine:
-    triple, cpu, features, abi = asked
+    triple, cpu, features, abi, cflags = asked
     host = binding.get_process_triple()
     if cpu == "native":
         if triple and triple.partition("-")[0] != host.partition("-")[0]:
@@ -87,22 +89,22 @@ def _completed(asked: Machine) -> Machine:
     if not triple:
         triple = "x86_64-unknown-linux-gnu" if cpu in X86_LEVELS and not host.startswith("x86_64") else host
     last_mentions = tuple(dict.fromkeys(reversed(features)))[::-1]
-    return Machine(triple, cpu or ("x86-64" if triple.startswith("x86_64") else ""), last_mentions, abi)
+    return Machine(triple, cpu or ("x86-64" if triple.startswith("x86_64") else ""), last_mentions, abi, cflags)
 
 
 @functools.cache
 def _presets() -> set[Machine]:
-    return {_completed(parse(preset)[1]) for preset in PRESETS}
+    return {_completed(parse(preset).machine) for preset in PRESETS}
 
 
 @functools.cache
 def target_machine(machine: Machine) -> Any:
     return binding.Target.from_triple(machine.triple).create_target_machine(
         cpu=machine.cpu,
-        features=",".join(machine.features),
+        features=",".join(machine.all_features),
         opt=2,
-        reloc="pic" if machine.is_hosted and not machine.architecture.startswith("wasm") else "static",
-        codemodel="small",
+        reloc="pic" if machine.is_pic else "static",
+        codemodel=machine.effect.code_model or "small",
         abiname=machine.abi,
     )
 
@@ -123,8 +125,11 @@ def implied_keys(machine: Machine) -> tuple[str, ...]:
     return (*cores, *(key for key, pattern in _FAMILIES.items() if re.match(pattern, machine.architecture)))
 
 
+def probe_text(machine: Machine) -> str:
+    lengths = (16, 64) if re.match(_FAMILIES["x86"], machine.architecture) else (16,)
+    return _PROBE + "".join(_BYTES_PROBE.replace("N", str(length)) for length in lengths)
+
+
 @functools.cache
 def _probed(machine: Machine) -> str:
-    lengths = (16, 64) if re.match(_FAMILIES["x86"], machine.architecture) else (16,)
-    text = _PROBE + "".join(_BYTES_PROBE.replace("N", str(length)) for length in lengths)
-    return str(target_machine(machine).emit_assembly(binding.parse_assembly(text)))
+    return str(target_machine(machine).emit_assembly(binding.parse_assembly(probe_text(machine))))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from netbake.errors import NetbakeError, suggest
+from netbake.target.cflags import Effect, effect_of, in_force
 
 KINDS = ("llvm", "c")
 X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
@@ -17,7 +20,8 @@ PRESETS = {
     "s390x": "llvm -mtriple=s390x-unknown-linux-gnu",
     "cortex-m4": "llvm -mtriple=thumbv7em-unknown-none-eabihf -mcpu=cortex-m4",
 }
-OPTIONS = ("-mtriple", "-mcpu", "-mattr", "-mabi", "-keys")
+OPTIONS = ("-mtriple", "-mcpu", "-mattr", "-mabi", "-cflags", "-keys", "-device", "-libs")
+LISTS = ("-mattr", "-cflags", "-keys", "-libs")
 _VENDORS = ("unknown", "pc", "apple", "ibm", "w64")
 
 
@@ -26,19 +30,63 @@ class Machine(NamedTuple):
     cpu: str
     features: tuple[str, ...]
     abi: str
+    cflags: tuple[str, ...] = ()
 
     @property
     def architecture(self) -> str:
         return self.triple.partition("-")[0]
 
     @property
+    def effect(self) -> Effect:
+        return effect_of(self.cflags, self.architecture)
+
+    @property
+    def all_features(self) -> tuple[str, ...]:
+        return (*self.features, *self.effect.features)
+
+    @property
     def is_hosted(self) -> bool:
         """Whether it has an operating system, and so may need position-independent code."""
         return "none" not in self.triple.split("-") and not self.triple.endswith("-elf")
 
+    @property
+    def is_pic(self) -> bool:
+        return self.is_hosted and not self.architecture.startswith("wasm")
 
-def parse(text: str) -> tuple[str, Machine, tuple[str, ...]]:
-    """The kind, the machine and the keys. Options after a preset replace its own, except that features add up."""
+
+class Parsed(NamedTuple):
+    kind: str
+    machine: Machine
+    keys: tuple[str, ...]
+    device: str
+    libs: tuple[str, ...]
+
+
+def as_words(given: str | Mapping[str, Any]) -> str:
+    """The usual text of a target that may be a dict or JSON. Their keys are "kind" and the options with no dash."""
+    if isinstance(given, str):
+        if not given.lstrip().startswith("{"):
+            return given
+        try:
+            return as_words(json.loads(given))
+        except (ValueError, RecursionError) as error:
+            raise NetbakeError(f"the target is not valid JSON: {error}") from None
+    if "kind" not in given:
+        raise NetbakeError('the target has no "kind"', hint='It is "llvm", "c" or a preset.')
+    known, texts = ["kind", *(option[1:] for option in OPTIONS)], {}
+    for key, value in given.items():
+        if key not in known:
+            raise NetbakeError(f'unknown target option "{key}"', hint=suggest(str(key), known))
+        items = value if f"-{key}" in LISTS and isinstance(value, list | tuple) else [value]
+        if not all(isinstance(item, str) and not any(map(str.isspace, item)) for item in items):
+            expected = "a list of words" if f"-{key}" in LISTS else "one word"
+            raise NetbakeError(f'the target\'s "{key}" must be {expected}, not {value!r}')
+        texts[key] = ",".join(items)
+    return " ".join([texts.pop("kind"), *(f"-{key}={text}" for key, text in texts.items() if text)])
+
+
+def parse(text: str) -> Parsed:
+    """Options after a preset replace its own, except that features add up."""
     first, *words = text.split() or [""]
     kind, *preset = PRESETS.get(first, first).split() or [""]
     if kind not in KINDS:
@@ -52,8 +100,13 @@ def parse(text: str) -> tuple[str, Machine, tuple[str, ...]]:
     for feature in features:
         if feature[0] not in "+-":
             raise NetbakeError(f'the feature "{feature}" needs a sign', hint=f"Write +{feature} or -{feature}.")
-    triple, keys = _with_vendor(options.get("-mtriple", "")), tuple(dict.fromkeys(_items(options.get("-keys", ""))))
-    return kind, Machine(triple, options.get("-mcpu", ""), features, options.get("-mabi", "")), keys
+    cflags, keys, libs = (tuple(dict.fromkeys(_items(options.get(name, "")))) for name in ("-cflags", "-keys", "-libs"))
+    triple, cpu, abi, device = (options.get(name, "") for name in ("-mtriple", "-mcpu", "-mabi", "-device"))
+    if "," in device:
+        raise NetbakeError(f'-device takes one name, not "{device}"')
+    if cflags and (kind == "c" or not all(flag.startswith(("-f", "-m")) for flag in cflags)):
+        raise NetbakeError('-cflags takes flags such as -mno-red-zone, and only for the kind "llvm"')
+    return Parsed(kind, Machine(_with_vendor(triple), cpu, features, abi, tuple(in_force(cflags))), keys, device, libs)
 
 
 def _options(words: list[str]) -> dict[str, str]:

@@ -6,7 +6,8 @@ import contextlib
 import re
 from collections.abc import Mapping, Sequence
 
-from netbake.errors import NetbakeError
+from netbake.errors import NetbakeError, warn
+from netbake.target.cflags import built_in, in_force, sort_flags
 from netbake.target.target import Target
 from netbake.target.toolchain import Toolchain
 
@@ -21,25 +22,76 @@ _X86_FEATURES = {
         *("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni", "avx512bf16"),
     )
 }
+# LLVM takes these for scalar work too, where a CPU has them.
+_X86_OTHERS = {
+    name: f"__{name.upper()}__"
+    for name in (
+        *("bmi", "bmi2", "lzcnt", "popcnt", "movbe", "fma4", "xop", "tbm", "sse4a", "gfni", "avx512cd"),
+        *("avx512vbmi", "avx512vbmi2", "avx512ifma", "avx512bitalg", "avx512vpopcntdq", "avx512fp16"),
+    )
+}
+# What rules out each of the levels above the lowest.
+_V3 = r"sse3|ssse3|sse4(\.\d)?|popcnt|avx2?|fma|f16c|bmi2?|lzcnt|movbe|xsave"
+_X86_DENIALS = {"x86-64-v3": f"-mno-({_V3})", "x86-64-v4": f"-mno-({_V3}|avx512(f|bw|cd|dq|vl))"}
 _ARM64_FEATURES = {"neon": "__ARM_NEON", "dotprod": "__ARM_FEATURE_DOTPROD", "i8mm": "__ARM_FEATURE_MATMUL_INT8"}
+_ARM64_OTHERS = {"sve": "__ARM_FEATURE_SVE", "fullfp16": "__ARM_FEATURE_FP16_SCALAR_ARITHMETIC"}
+_ARM_OTHERS = {"dsp": "__ARM_FEATURE_DSP", "mve": "__ARM_FEATURE_MVE"}
 _RISCV_FEATURES = {"m": "__riscv_mul", "a": "__riscv_atomic", "c": "__riscv_compressed", "e": "__riscv_32e"}
-_WASM_FEATURES = {"simd128": "__wasm_simd128__"}
+_WASM_FEATURES = {"simd128": "__wasm_simd128__", "atomics": "__wasm_atomics__"}
 
 
 def resolve_targets(target: Sequence[str] | None, compiler: Toolchain) -> list[str]:
     """The `target` attribute with nothing left to this machine or to the compiler, so that it can be signed."""
-    return [str(Target(text)) for text in target or default_targets(compiler)]
+    return [str(each) for each in (_named_targets(target, compiler) if target else _default_targets(compiler))]
 
 
-def default_targets(compiler: Toolchain) -> list[str]:
+def _named_targets(texts: Sequence[str], compiler: Toolchain) -> list[Target]:
+    """These must work with no compiler, so only its flags count."""
+    targets = [*map(Target, texts)]
+    if targets[0].kind == "c":
+        return targets
+    flags = sort_flags(compiler.flags, targets[0].architecture)
+    if flags.binding:
+        warn(f'LLVM cannot honour {" ".join(flags.binding)}, so the model ignores that; the target "c" would not')
+    return [_honouring(target, flags.honoured) for target in targets]
+
+
+def _default_targets(compiler: Toolchain) -> list[Target]:
+    texts = _machines(compiler)
+    try:
+        targets = [*map(Target, texts)]
+    except NetbakeError as error:
+        return _falling_back(error.cause)
+    if targets[0].kind == "c":
+        return targets
+    machine = targets[0].machine
+    flags = sort_flags([*compiler.flags, *built_in(compiler.macros)], machine.architecture)
+    placing = [flag for flag in compiler.flags if re.fullmatch("-f(no-)?pi[ce]", flag.lower())][-1:]
+    lacking = [*flags.binding, *flags.unknown, *(flag for flag in placing if "no-" not in flag and not machine.is_pic)]
+    if lacking:
+        return _falling_back(f"LLVM cannot honour {' '.join(lacking)}")
+    return [_honouring(target, flags.honoured) for target in targets]
+
+
+def _honouring(target: Target, flags: Sequence[str]) -> Target:
+    return target.with_cflags([*flags, *target.cflags]) if target.kind == "llvm" else target
+
+
+def _falling_back(cause: str) -> list[Target]:
+    warn(f'{cause}, so the target is "c", which is slower; name a target to choose for yourself')
+    return [Target("c")]
+
+
+def _machines(compiler: Toolchain) -> list[str]:
     macros = compiler.macros
     machine = compiler.machine.replace("-mingw32", "-windows-gnu").replace("-none-unknown-", "-none-")
     architecture, _, system = machine.partition("-")
-    if "__i386__" in macros or ("__x86_64__" in macros and "__ILP32__" not in macros):
+    if "__i386__" in macros or ("__x86_64__" in macros and "__SSE2__" in macros and "__ILP32__" not in macros):
         return _x86(compiler, system)
-    if "__aarch64__" in macros and "__ILP32__" not in macros:
+    if "__aarch64__" in macros and "__ARM_FP" in macros and "__ILP32__" not in macros:
         architecture = "aarch64_be" if "__AARCH64EB__" in macros else architecture.removesuffix("_be")
         features = [*_present(_ARM64_FEATURES, macros), *([] if "__ARM_NEON" in macros else ["-neon"])]
+        features += _taken_from_cpu(_ARM64_FEATURES | _ARM64_OTHERS, compiler)
         return [_llvm(f"{architecture}-{system}", compiler.option("-mcpu"), features)]
     if "__arm__" in macros and "__ARMEL__" in macros and int(macros.get("__ARM_ARCH", 0)) >= 6:
         return [_arm(compiler, system)]
@@ -57,10 +109,13 @@ def _x86(compiler: Toolchain, system: str) -> list[str]:
     triple = f"{'x86_64' if is_wide else 'i686'}-{system}"
     # What the CPU implies need not be said, and what other flags add or take away must be.
     others = re.compile(r"-m(?!arch=|32$|64$)")
-    implied = Toolchain([word for word in compiler.cc if not others.match(word)]).macros
+    implied = Toolchain([word for word in compiler.flags if not others.match(word)]).macros
     changed = {name: macro for name, macro in _X86_FEATURES.items() if (macro in implied) != (macro in compiler.macros)}
+    changed |= {name: macro for name, macro in _X86_OTHERS.items() if macro in implied and macro not in compiler.macros}
     if is_wide and not cpu and not changed:
-        return [f"{level} -mtriple={triple}" for level in PLAIN_X86_64]
+        flags = in_force(compiler.flags)
+        denied = [level for level, pattern in _X86_DENIALS.items() if any(re.fullmatch(pattern, f) for f in flags)]
+        return [f"{level} -mtriple={triple}" for level in PLAIN_X86_64 if level not in denied]
     if cpu and _is_known(triple, cpu):
         return [_llvm(triple, cpu, [f"{'+' if m in compiler.macros else '-'}{name}" for name, m in changed.items()])]
     return [_llvm(triple, "x86-64" if is_wide else "i686", _present(_X86_FEATURES, compiler.macros))]
@@ -83,9 +138,20 @@ def _arm(compiler: Toolchain, system: str) -> str:
     if precisions:
         unit = "vfp4d16" if "__ARM_FEATURE_FMA" in macros else "vfp3d16" if version > 6 else "vfp2"
         features += [f"+{unit}" if precisions & 8 else f"+{unit}sp", *(["+neon"] if "__ARM_NEON" in macros else [])]
+    elif "__ARM_FEATURE_MVE" in macros:
+        features.append("+mve")  # whose registers carry floats, though it has no arithmetic for them
     else:
-        features.append("+soft-float")
+        # Helium shares the float unit's registers, and LLVM aborts if it is left on without them.
+        features += ["+soft-float", *(["-mve"] if architecture == "thumbv8m.main" else [])]
+    features += _taken_from_cpu(_ARM_OTHERS, compiler)
     return _llvm(f"{architecture}-{system}", compiler.option("-mcpu"), features)
+
+
+def _taken_from_cpu(features: Mapping[str, str], compiler: Toolchain) -> list[str]:
+    """Those that -mcpu may imply, but that a suffix such as +nodsp, or -march, has taken away."""
+    cpu = compiler.option("-mcpu")
+    is_narrowed = "+no" in cpu or bool(cpu and compiler.option("-march"))
+    return [f"-{name}" for name, macro in features.items() if is_narrowed and macro not in compiler.macros]
 
 
 def _riscv(macros: Mapping[str, str], system: str) -> str:

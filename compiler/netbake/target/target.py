@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from netbake.errors import NetbakeError
 from netbake.scopes import Scopes
 from netbake.target.cores import CORES, Core
-from netbake.target.machine import OPTIONS, Machine, parse
+from netbake.target.machine import OPTIONS, Machine, as_words, parse
 
 _scopes: Scopes[Target] = Scopes()
 
@@ -23,17 +26,20 @@ class Target:
     cpu: str
     features: tuple[str, ...]
     abi: str
+    cflags: tuple[str, ...]
     own_keys: tuple[str, ...]
+    device: str
+    libs: tuple[str, ...]
 
-    def __init__(self, text: str | Target) -> None:
-        if not isinstance(text, str | Target):
-            raise NetbakeError(f'a target is text, such as "native" or "llvm -mcpu=skylake", not {text!r}')
-        kind, machine, keys = parse(str(text))
+    def __init__(self, text: str | Mapping[str, Any] | Target) -> None:
+        if not isinstance(text, str | Mapping | Target):
+            raise NetbakeError(f'a target is text, such as "native" or "llvm -mcpu=skylake", or a dict, not {text!r}')
+        kind, machine, *others = parse(str(text) if isinstance(text, Target) else as_words(text))
         if _is_for_llvm_to_know(kind, machine):
             from netbake.target import llvm
 
             machine = llvm.resolve(machine)
-        values = (kind, *machine, keys)
+        values = (kind, *machine, *others)
         for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 
@@ -43,7 +49,7 @@ class Target:
 
     @property
     def machine(self) -> Machine:
-        return Machine(self.triple, self.cpu, self.features, self.abi)
+        return Machine(self.triple, self.cpu, self.features, self.abi, self.cflags)
 
     @cached_property
     def implied_keys(self) -> tuple[str, ...]:
@@ -57,7 +63,7 @@ class Target:
     @cached_property
     def keys(self) -> tuple[str, ...]:
         """What generic functions go by, most specific first."""
-        return tuple(dict.fromkeys([*self.own_keys, *self.implied_keys, self.kind, "cpu"]))
+        return tuple(dict.fromkeys(filter(None, [*self.own_keys, self.device, *self.implied_keys, self.kind, "cpu"])))
 
     @cached_property
     def core(self) -> Core:
@@ -77,6 +83,16 @@ class Target:
         lacks = any(f"-{feature[1:]}" in host.features for feature in self.features if feature[0] == "+")
         return self.architecture in ("", host.architecture) and set(self.implied_keys) <= set(host.keys) and not lacks
 
+    def with_cflags(self, cflags: Iterable[str]) -> Target:
+        return Target({**self._options(), "cflags": [*cflags]})
+
+    def as_json(self) -> str:
+        return json.dumps(self._options())
+
+    def _options(self) -> dict[str, Any]:
+        kind, *values = (getattr(self, field.name) for field in dataclasses.fields(self))
+        return {"kind": kind} | {name[1:]: value for name, value in zip(OPTIONS, values, strict=True) if value}
+
     @staticmethod
     def current() -> Target | None:
         """The target of this thread's innermost `with` block."""
@@ -87,11 +103,10 @@ class Target:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _scopes.stack.pop()
+        _scopes.leave(self)
 
     def __str__(self) -> str:
-        values = (self.triple, self.cpu, ",".join(self.features), self.abi, ",".join(self.own_keys))
-        return " ".join([self.kind, *(f"{name}={value}" for name, value in zip(OPTIONS, values, strict=True) if value)])
+        return as_words(self._options())
 
     def __repr__(self) -> str:
         return f"Target({str(self)!r})"

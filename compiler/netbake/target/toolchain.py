@@ -58,7 +58,7 @@ class Toolchain:
     def compile(self, source: Path, output: Path, *flags: str) -> None:
         level = [] if any(word.startswith("-O") for word in self.cc) else ["-O2"]
         # Without an operating system there is no loader, but a linker that can drop the tables which nothing reads.
-        placing = "-fPIC" if self.is_hosted else "-fdata-sections"
+        placing = "-fPIC" if self.needs_pic else "-fdata-sections"
         self.run(*level, placing, f"-I{runtime_folder() / 'include'}", *flags, "-c", "-o", output, source)
 
     def link(self, output: Path, *inputs: str | Path, threads: int = 1) -> None:
@@ -73,7 +73,7 @@ class Toolchain:
     def for_machine(self) -> Toolchain:
         """With only the flags that can choose a machine. Others might write files, or read ones not yet built."""
         first = next((n for n, word in enumerate(self.cc) if word.startswith("-")), len(self.cc))
-        starts = ("-m", "-EB", "-EL", "--target", "@", *_FLAGS_WITH_A_WORD)
+        starts = ("-m", "-EB", "-EL", "--target", "-fcf-protection", "-fno-pi", "-fno-PI", "@", *_FLAGS_WITH_A_WORD)
         pairs = zip(self.cc[max(first - 1, 0) :], self.cc[first:], strict=False)
         flags = [word for before, word in pairs if word.startswith(starts) or before in _FLAGS_WITH_A_WORD]
         return Toolchain([*self.cc[:first], *flags])
@@ -89,9 +89,17 @@ class Toolchain:
         return dict(re.findall(r"^#define (\w+) ?(.*)$", text, re.MULTILINE))
 
     @property
-    def is_hosted(self) -> bool:
-        """Whether its programs run on a system whose shared libraries need position-independent code."""
-        return "__unix__" in self.macros or "__APPLE__" in self.macros
+    def needs_pic(self) -> bool:
+        """Whether its objects may go into shared libraries. Some code models rule that out, and then -fPIC fails."""
+        is_ruled_out = self.option("-mcmodel") in ("kernel", "large" if "__aarch64__" in self.macros else None)
+        return ("__unix__" in self.macros or "__APPLE__" in self.macros) and not is_ruled_out
+
+    @cached_property
+    def flags(self) -> list[str]:
+        """Its words, with those of each response file in its place."""
+        files = {word: Path(word[1:]) for word in self.cc if word.startswith("@") and Path(word[1:]).is_file()}
+        read = {word: split_command(file.read_text(errors="replace")) for word, file in files.items()}
+        return [flag for word in self.cc for flag in read.get(word, [word])]
 
     @property
     def identity(self) -> str:
@@ -105,4 +113,4 @@ class Toolchain:
 
     def option(self, name: str) -> str:
         """The last value that a flag such as "-march" was given."""
-        return next((word.partition("=")[2] for word in reversed(self.cc) if word.startswith(f"{name}=")), "")
+        return next((word.partition("=")[2] for word in reversed(self.flags) if word.startswith(f"{name}=")), "")

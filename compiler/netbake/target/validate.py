@@ -12,7 +12,7 @@ from netbake.target.machine import Machine
 from netbake.worker import Worker
 
 
-def emit(triple: str, cpu: str, features: list[str], abi: str) -> None:
+def emit(triple: str, cpu: str, features: list[str], abi: str, text: str) -> None:
     """What the worker runs."""
     import llvmlite.binding as llvm
 
@@ -21,15 +21,16 @@ def emit(triple: str, cpu: str, features: list[str], abi: str) -> None:
     print("started", file=sys.stderr, flush=True)
     target = llvm.Target.from_triple(triple)
     machine = target.create_target_machine(cpu=cpu, features=",".join(features), abiname=abi, codemodel="small")
-    machine.emit_object(llvm.parse_assembly("define float @f(float %x) { %y = fadd float %x, %x ret float %y }"))
+    machine.emit_object(llvm.parse_assembly(text))
 
 
-def check_machine(machine: Machine) -> None:
-    complaint = _llvm_stderr(machine)
+def check_machine(machine: Machine, text: str) -> None:
+    """`text` is a module for LLVM to try."""
+    complaint = _llvm_stderr(machine, text)
     if not complaint:
         return
     # Asked for the CPU "help", LLVM lists the CPUs and then the features.
-    listing = _llvm_stderr(Machine(machine.triple, "help", (), "")).partition("Available features")
+    listing = _llvm_stderr(Machine(machine.triple, "help", (), ""), "").partition("Available features")
     cpus, features = (re.findall(r"^  (\S+) +- ", part, re.MULTILINE) for part in listing[::2])
     architecture = machine.triple.partition("-")[0]
     if machine.cpu == "help" or "not a recognized processor" in complaint:
@@ -42,12 +43,13 @@ def check_machine(machine: Machine) -> None:
     raise NetbakeError(f'LLVM cannot compile for "{machine.triple}" with these options', hint=complaint.splitlines()[0])
 
 
-def _llvm_stderr(machine: Machine) -> str:
+def _llvm_stderr(machine: Machine, text: str) -> str:
+    options = {"triple": machine.triple, "cpu": machine.cpu, "features": machine.all_features, "abi": machine.abi}
     failure = ""
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         with contextlib.closing(Worker(__name__, stderr=log)) as worker:
             try:
-                worker.call("emit", machine._asdict())
+                worker.call("emit", {**options, "text": text})
             except NetbakeError as error:
                 failure = str(error)
         log.seek(0)

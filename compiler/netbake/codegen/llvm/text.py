@@ -12,6 +12,10 @@ from netbake.target import Target, llvm
 from netbake.te import dtypes
 from netbake.te.expr import Lookup
 
+# Without the widths LLVM halves 512-bit vectors on Intel; "no-builtins" keeps loops as loops.
+_ATTRIBUTES = 'nounwind "no-builtins" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_LEAST_WINS = 8  # how a module flag merges
+
 
 class Value(NamedTuple):
     type: str
@@ -80,6 +84,8 @@ class ModuleText:
         self._declarations.setdefault(symbol, declaration)
 
     def __str__(self) -> str:
+        effect = self.target.machine.effect
+        flags = {f"!{n}": f'!{{i32 {_LEAST_WINS}, !"{name}", i32 1}}' for n, name in enumerate(effect.module_flags)}
         return "\n".join(
             [
                 f'target datalayout = "{llvm.target_machine(self.target.machine).target_data}"',
@@ -87,8 +93,9 @@ class ModuleText:
                 *(f"{name} = private unnamed_addr constant {value}" for value, name in self._constants.items()),
                 *self._declarations.values(),
                 *self.definitions,
-                # Without the widths LLVM halves 512-bit vectors on Intel; "no-builtins" keeps loops as loops.
-                'attributes #0 = { nounwind "no-builtins" "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
+                f"attributes #0 = {{ {' '.join([_ATTRIBUTES, *effect.attributes])} }}",
+                *([f"!llvm.module.flags = !{{{', '.join(flags)}}}"] if flags else []),
+                *(f"{name} = {flag}" for name, flag in flags.items()),
                 "",
             ]
         )
