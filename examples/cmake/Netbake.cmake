@@ -22,7 +22,7 @@ function(netbake_add_model name spec)
     OUTPUT ${archives} ${headers}
     BYPRODUCTS "${folder}/${name}.netbake.json"
     COMMAND "${CMAKE_COMMAND}" -E env "CC='${CMAKE_C_COMPILER}'" "CFLAGS=${flags}" "AR='${CMAKE_AR}'"
-            "${NETBAKE}" compile "${spec}" -o "${folder}" --name "${name}" --depfile "${folder}/${name}.d" ${ARGN}
+            "${NETBAKE}" compile "${spec}" -o "${name}.netbake" --name "${name}" --depfile "${folder}/${name}.d" ${ARGN}
     DEPENDS "${spec}" "${NETBAKE}"
     DEPFILE "${folder}/${name}.d"
     COMMENT "Compiling the model ${name}"

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import filecmp
 import os
-import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from netbake.cli.depfile import make_rules
 from netbake.cli.flags import Spec, attribute_flags, options_for
 from netbake.cli.terminal import plain
 from netbake.driver.jobs import Job, files_of, runtime_job
@@ -62,7 +62,7 @@ def compile(
         read = [*dict.fromkeys(Path(normalized(file)) for file in driver.read)]  # Ninja takes ".." as text
         _check_places([*(place for _, place in moves), *filter(None, [depfile])], read)
         if depfile is not None:
-            rules = os.fsencode(_make_rules(folder / files.archive, read))
+            rules = os.fsencode(make_rules(folder / files.archive, read))
             if not depfile.is_file() or depfile.read_bytes() != rules:
                 with replacing(depfile) as path:
                     path.write_bytes(rules)
@@ -77,16 +77,3 @@ def _check_places(places: Iterable[Path], read: Iterable[Path]) -> None:
     for place in places:
         if place.is_dir() or place.resolve() in sources:
             raise NetbakeError(f'cannot write "{place}", which is {"a folder" if place.is_dir() else "a source"}')
-
-
-def _make_rules(target: Path, sources: Sequence[Path]) -> str:
-    """As `cc -MD -MP` writes them: an empty rule for each source lets a build go on once it is gone."""
-    names = [*map(_escaped, sources)]
-    listed = "".join(f" \\\n  {name}" for name in names)
-    return f"{_escaped(target)}:{listed}\n" + "".join(f"\n{name}:\n" for name in names)
-
-
-def _escaped(path: Path) -> str:
-    if "\n" in (text := path.as_posix()):
-        raise NetbakeError(f"a depfile cannot name {text!r}")
-    return re.sub(r"([ \t#]|:(?!/))", r"\\\1", text).replace("$", "$$")
