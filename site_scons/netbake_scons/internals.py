@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
+import SCons.Builder
 import SCons.Environment
 import SCons.Errors
 import SCons.Node
@@ -49,6 +52,22 @@ def declare_from(directory: Node, targets: Iterable[Node]) -> None:
     """Relative paths in their commands then start there, as if that directory's build file had declared them."""
     for target in targets:
         target.cwd = directory
+
+
+def builders_env() -> Env | None:
+    """For a function in `arg2nodes_lookups`: the environment, if it is a builder that asks, and needs files.
+
+    A wrapper around builders would do without frames, but SCons would then report every builder's errors at its line.
+    """
+    arg2nodes, *callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(2)))
+    is_builder = callers[0].f_code.co_filename.startswith((SCons.Builder.__file__, SCons.Tool.__path__[0]))
+    is_alias = any(frame.f_code is SCons.Environment.Base.Alias.__code__ for frame in callers)
+    return arg2nodes.f_locals["self"] if is_builder and not is_alias else None
+
+
+def wants_text() -> bool:
+    """For the same functions: whether the name is a line of text, as the sources of Textfile are."""
+    return sys._getframe(2).f_locals.get("node_factory") is SCons.Node.Python.Value
 
 
 def known_node(env: Env, path: str) -> Node | None:

@@ -14,13 +14,14 @@ import SCons.Node.Alias
 import SCons.Script
 import SCons.Util
 
-from netbake_scons.errors import RuleError, suggest
-from netbake_scons.internals import Env, Node
+from netbake_scons.errors import RuleError, blame, stopping, suggest
+from netbake_scons.internals import Env, Node, builders_env, wants_text
 from netbake_scons.origin import Origin, private_folder
 
 LINEAGE = "_NETBAKE_LINEAGE"
 
 _ABSOLUTE = re.compile(r"//[^:]*:[^:/]+")
+_RELATIVE = re.compile(r":[^:/]+")
 
 
 class Lineage:
@@ -79,7 +80,7 @@ def resolve(given: Any, caller: Origin) -> list[Rule]:
 def _resolve(item: Any, caller: Origin) -> Rule:
     if isinstance(rule := getattr(getattr(item, "attributes", None), "netbake_rule", None), Rule):
         return rule
-    if not isinstance(item, str) or not (_ABSOLUTE.fullmatch(item) or re.fullmatch(":[^:/]+", item)):
+    if not isinstance(item, str) or not (_ABSOLUTE.fullmatch(item) or _RELATIVE.fullmatch(item)):
         hint = 'Write ":name" for a rule of this build file, or "//dir:name". Other libraries go in LIBS.'
         raise RuleError(f'"{item}" is neither a label nor what a rule returned', hint=hint)
     rules = _declared(_absolute(item, caller))
@@ -87,7 +88,7 @@ def _resolve(item: Any, caller: Origin) -> Rule:
         rules = [rule for rule in rules if rule.origin.directory is caller.directory] or rules
     if len(rules) == 1:
         return rules[0]
-    for ancestor in caller.env[LINEAGE].line:
+    for ancestor in caller.env.get(LINEAGE, Lineage()).line:
         made = [rule for rule in rules if rule.origin.env[LINEAGE] is ancestor]
         made = [rule for rule in made if rule.origin.variant is caller.variant] or made
         if len(made) == 1:
@@ -126,15 +127,27 @@ def _alias(label: str) -> Node:
     return SCons.Node.Alias.default_ans.Alias(label)
 
 
-def look_up(name: str, **keywords: Any) -> Node | None:
-    """Lets a label stand wherever SCons takes a target, as in Alias and Default, even before its rule is declared."""
-    return _alias(_normal(name)) if _ABSOLUTE.fullmatch(name) else None
+def look_up(name: str, **keywords: Any) -> Node | list[Node] | None:
+    """Lets a label stand wherever SCons takes a node. For Alias and its kin, the rule may be declared later."""
+    if not (_ABSOLUTE.fullmatch(name) or _RELATIVE.fullmatch(name)) or wants_text():
+        return None
+    if (env := builders_env()) is None:
+        return _alias(_normal(name)) if _ABSOLUTE.fullmatch(name) else None
+    origin = Origin(env)
+    with stopping(), blame(origin.place):
+        try:
+            return [*_resolve(name, origin).result]
+        except RuleError as error:
+            error.errstr += "\n  SCons's own builders take only rules that are already declared, and link by UseModels."
+            raise
 
 
 def check_mentioned(env: Env) -> None:
     """Every label on the command line, or given to SCons's own functions, must have a rule by now."""
     for name in SCons.Script.COMMAND_LINE_TARGETS:
-        if not look_up(name) and name.startswith(":"):
+        if _ABSOLUTE.fullmatch(name):
+            _alias(_normal(name))
+        elif name.startswith(":"):
             env.Alias(_alias(name), _alias(_label_in(SCons.Script.GetLaunchDir(), name, env)))
     for name in SCons.Node.Alias.default_ans:
         if _ABSOLUTE.fullmatch(name):

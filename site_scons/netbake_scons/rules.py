@@ -31,7 +31,7 @@ def tool(env: Env) -> None:
         env.AddMethod(_method(rule.kind, rule), rule.kind)
     env.AddMethod(_method("UseModels", linking.use_models), "UseModels")
     if labels.look_up not in SCons.Node.arg2nodes_lookups:
-        SCons.Node.arg2nodes_lookups.append(labels.look_up)
+        SCons.Node.arg2nodes_lookups.insert(0, labels.look_up)  # before that of aliases, which labels also are
         for alias in (Test.alias, Benchmark.alias, tuning.ALIAS):
             env.Alias(alias)
         env.AlwaysBuild(env.Alias("netbake-list", [], SCons.Action.Action(_list_rules, cmdstr=None)))

@@ -14,6 +14,9 @@ from netbake_scons.errors import RuleError
 
 T = TypeVar("T")
 
+# A bucket answers 403 for a miss, unless the reader may list it.
+_MISSES = (403, 404, 410)
+
 
 class Server:
     def __init__(self, url: str, token: str, timeout: float, is_read_only: bool, warn: Callable[[str], None]) -> None:
@@ -53,17 +56,19 @@ class Server:
         import http.client
         import urllib.request
 
+        from netbake_scons.redirects import Redirects
+
         request = urllib.request.Request(f"{self._url}/{name}", body, headers, method=method)
         if self._authorization:
             request.add_unredirected_header("Authorization", self._authorization)
         try:
-            with urllib.request.urlopen(request, timeout=self._timeout) as reply:
+            with urllib.request.build_opener(Redirects).open(request, timeout=self._timeout) as reply:
                 return read(reply)
         except urllib.error.HTTPError as error:
             error.close()
             if method == "PUT" and error.code == http.HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
                 self._warn(f"{self._url} refuses the largest files (HTTP {error.code})")
-            elif method == "PUT" or error.code != http.HTTPStatus.NOT_FOUND:
+            elif method == "PUT" or error.code not in _MISSES:
                 self._give_up(method, f"HTTP {error.code}")
         except (OSError, ValueError, http.client.HTTPException) as error:
             reason = getattr(error, "reason", error)

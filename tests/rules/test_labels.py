@@ -122,3 +122,30 @@ def test_a_hundred_models(build):
     assert build.scons("-j4").steps["codegen"] == 100
     build.assert_prints([np.arange(101).sum()])
     assert build.scons("-j4").commands == []
+
+
+def test_labels_are_sources_for_scons_s_own_builders(any_build):
+    build = any_build.declare(
+        LIBRARY
+        + BINARY
+        + """\
+Install("dist", "//:app")
+env.Install("dist/lib", [":net", "main.c"])
+env.InstallAs("dist/renamed", source=":app")
+env.Command("answer.txt", "//:app", "./$SOURCE > $TARGET")
+env.Tool("textfile")
+env.Textfile("notes.txt", ["// note: text", ":app"])
+exec(ARGUMENTS.get("more", ""))
+"""
+    )
+    build.scons("dist", "answer.txt", "notes.txt")
+    build.assert_prints(answer(weights()), "dist/app")
+    build.assert_prints(answer(weights()), "dist/renamed")
+    installed = sorted(path.name for path in (build.folder / "dist/lib").iterdir())
+    assert installed == ["libnet.a", "main.c", "net.netbake.h", "net.netbake.json"]
+    np.testing.assert_allclose(np.loadtxt(build.folder / "answer.txt"), answer(weights()), atol=1e-4)
+    assert (build.folder / "notes.txt").read_text().splitlines() == ["// note: text", ":app"]
+    assert "link by UseModels" in build.failure("more=env.Program('other', ['//:net'])")
+
+    build.declare('Install("dist", "//:app")\n' + LIBRARY + BINARY)
+    assert re.search(r'SConstruct:3: no rule has the label "//:app"\n.*already declared', build.failure())
