@@ -85,9 +85,9 @@ def test_a_missing_decision_is_sampled_unless_strict():
         replayed(open_trace, strict=True)
 
 
-def test_a_stale_decision_is_sampled_unless_strict():
+def test_a_stale_decision_is_repaired_unless_strict():
     again = replayed(tiled().trace, columns=35)
-    assert np.prod(decisions(again)) == 35
+    assert decisions(again) == [[5, 7]]
     assert_computes(again, product(columns=35))
     with pytest.raises(NetbakeError, match=r"step 2 .*\[3, 8\] is not 2 factors of 35"):
         replayed(tiled().trace, columns=35, strict=True)
@@ -230,3 +230,78 @@ def test_a_step_whose_input_was_removed_is_named():
     for use in (Trace.as_json, Trace.as_python, replayed):
         with pytest.raises(NetbakeError, match=r"step 0 \(get_loops\): it uses a result that no earlier step gives"):
             use(trace)
+
+
+@pytest.mark.parametrize(
+    ("stale", "columns", "repaired"),
+    [
+        ([3, 2, 8], 96, [6, 2, 8]),
+        ([3, 2, 8], 36, [2, 2, 9]),
+        ([1, 1, 64], 64, [4, 1, 16]),
+        ([3, 2, 8], 17, [17, 1, 1]),
+        ([8], 24, [3, 1, 8]),
+    ],
+)
+def test_a_stale_tile_keeps_its_inner_factors_as_near_as_it_can(stale, columns, repaired):
+    schedule = Schedule(product(columns=48).function)
+    schedule.sample_perfect_tile(schedule.get_loops(schedule.get_block("C"))[1], n=3)
+    trace = schedule.trace.with_decision(schedule.trace.instructions[-1], stale)
+    assert all(decisions(replayed(trace, columns, seed)) == [repaired] for seed in range(4))
+
+
+@pytest.mark.parametrize(("block", "stale", "repaired"), [("y", 7, 1), ("y", -5, -2), ("z", -2, -1), ("z", 3, -1)])
+def test_a_stale_location_becomes_the_nearest(block, stale, repaired):
+    x = te.placeholder((4, 6))
+    y = te.compute(x.shape, lambda i, j: x[i, j] + 1, name="y")
+    function = te.create_function([x, te.compute(x.shape, lambda i, j: y[i, j] * 2, name="z")])
+    schedule = Schedule(function)
+    schedule.sample_compute_location(schedule.get_block(block))
+    trace = schedule.trace.with_decision(schedule.trace.instructions[-1], stale)
+    for seed in range(4):
+        trace.apply_to_schedule(again := Schedule(function, seed=seed))
+        assert decisions(again) == [repaired]
+    with pytest.raises(netbake.StaleDecisionError):
+        trace.apply_to_schedule(Schedule(function), strict=True)
+
+
+def combined():
+    schedule = Schedule(product(columns=24).function)
+    _, j, _ = schedule.get_loops(schedule.get_block("C"))
+    _, a, b = schedule.sample_perfect_tile(j, n=3, decision=[4, 2, 3])
+    schedule.split(j, factors=[None, a * b - 1])
+    return schedule, a, b
+
+
+def test_sampled_values_combine_as_integers_do():
+    schedule, a, b = combined()
+    for text in ("a + b", "a - b", "7 - a", "a * -3", "2 * b + a", "-7 // a", "b // a", "b % a", "8 % b", "five * a"):
+        handle, expected = (eval(text, {"a": x, "b": y, "five": np.int64(5)}) for x, y in ((a, b), (2, 3)))
+        assert schedule.get(handle) == expected
+    exec(schedule.trace.as_python(), {"schedule": (again := Schedule(schedule.function))})
+    assert again.trace.as_json() == schedule.trace.as_json()
+    assert names(schedule.trace.simplified()).count("combine_values") == 2
+
+
+def test_a_combination_follows_new_decisions_through_json():
+    trace = combined()[0].trace
+    assert "v7 = v5 * v6\nv8 = v7 - 1\n[l9, l10] = schedule.split(l2, factors=[None, v8])" in str(trace)
+    changed = Trace.from_json(trace.with_decision(next(iter(trace.decisions)), [2, 3, 4]).as_json())
+    again = replayed(changed, strict=True)
+    assert again.extent(again.trace.instructions[-1].outputs[1]) == 11
+    assert_computes(again, product(columns=24))
+
+
+def test_what_cannot_be_combined_is_refused():
+    schedule, a, _ = combined()
+    with pytest.raises(NetbakeError, match="divides by zero"):
+        a // (a - a)
+    with pytest.raises(NetbakeError, match="both must be numbers"):
+        schedule.sample_categorical(["text"]) * 2
+    with pytest.raises(NetbakeError, match="one of another schedule"):
+        a * combined()[1]
+
+
+def test_an_instruction_prints_as_its_line():
+    trace = combined()[0].trace
+    lines = str(trace).replace(", decision=[4, 2, 3]", "").splitlines()
+    assert [*map(str, trace.instructions)] == [*map(repr, Trace.from_json(trace.as_json()).instructions)] == lines

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -17,6 +19,11 @@ class Handle:
     """Stands for a result of an instruction. Replaying a trace makes new handles."""
 
     prefix: ClassVar[str]  # of its name in a trace's text
+    name = ""  # in the first trace that had it
+    schedule: Any = None  # that gave it, if any did
+
+    def __repr__(self) -> str:
+        return self.name or f"<{type(self).__name__}>"
 
 
 class BlockHandle(Handle):
@@ -27,10 +34,40 @@ class LoopHandle(Handle):
     prefix = "l"
 
 
+def _operator(symbol: str, *, is_reflected: bool = False) -> Callable[[ValueHandle, ValueHandle | int], ValueHandle]:
+    def method(self: ValueHandle, other: ValueHandle | int) -> Any:
+        if not isinstance(other, ValueHandle | numbers.Integral):
+            return NotImplemented
+        if self.schedule is None:
+            raise NetbakeError(f"{self!r} has no value, since its trace was read and not replayed")
+        return self.schedule.apply(
+            "combine_values", *((other, symbol, self) if is_reflected else (self, symbol, other))
+        )
+
+    return method
+
+
 class ValueHandle(Handle):
-    """A sampled value. Instructions that are passed one see the value itself."""
+    """A sampled value. Instructions that are passed one see the value itself. Arithmetic on it is an instruction."""
 
     prefix = "v"
+    __array_ufunc__ = None  # so that NumPy's integers leave the operation to us
+
+    __add__, __radd__ = _operator("+"), _operator("+", is_reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", is_reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", is_reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", is_reflected=True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", is_reflected=True)
+
+
+@dataclass(frozen=True, repr=False)
+class Code:
+    """Text that stands for itself inside a repr."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 class StaleDecisionError(NetbakeError):
@@ -51,6 +88,7 @@ class InstructionKind:
     apply: Callable[..., Any]
     is_pure: bool
     sample: Callable[..., Argument] | None
+    repair: Callable[..., Argument] | None
     as_python: Callable[..., str] | None
     attributes_as_json: Callable[[Attributes], Attributes]
     attributes_from_json: Callable[[Attributes], Attributes]
@@ -71,7 +109,8 @@ class Instruction:
         return list(handles_in(self.results))
 
     def __repr__(self) -> str:
-        return f"<instruction {self.kind.name}>"
+        """Its line of Python, but for the decision, which belongs to a trace."""
+        return format_line(self.kind, self.inputs, self.attributes, self.results)
 
 
 _KINDS: Registry[str, InstructionKind] = Registry()
@@ -82,6 +121,7 @@ def register_instruction(
     *,
     is_pure: bool = False,
     sample: Callable[..., Argument] | None = None,
+    repair: Callable[..., Argument] | None = None,
     as_python: Callable[..., str] | None = None,
     attributes_as_json: Callable[[Attributes], Attributes] = dict,
     attributes_from_json: Callable[[Attributes], Attributes] = dict,
@@ -90,6 +130,7 @@ def register_instruction(
 
     It returns None, a handle or a value, or a list of them. A pure instruction changes no loop, so it can be dropped if
     nothing uses its results. `sample` takes the same arguments and draws the `decision` that `apply` is then given.
+    `repair` takes them with a stale `decision`, and gives the nearest that fits, or None to have one drawn.
     `as_python` takes them without the schedule, and formats the call; the repr of a handle is its variable.
     """
     if not isinstance(name, str) or not name.isidentifier():
@@ -103,6 +144,7 @@ def register_instruction(
             apply=apply,
             is_pure=is_pure,
             sample=sample,
+            repair=repair,
             as_python=as_python,
             attributes_as_json=attributes_as_json,
             attributes_from_json=attributes_from_json,
@@ -122,6 +164,19 @@ def get_instruction(name: str) -> InstructionKind:
 def format_call(method: str, /, *inputs: Argument, **attributes: Argument) -> str:
     arguments = [*map(repr, inputs), *(f"{name}={value!r}" for name, value in attributes.items())]
     return f"schedule.{method}({', '.join(arguments)})"
+
+
+def format_line(kind: InstructionKind, inputs: Argument, attributes: Argument, results: Argument) -> str:
+    inputs, attributes = map_leaves([inputs, attributes], _runnable)
+    if kind.as_python is None:
+        call = format_call("apply", kind.name, *inputs, **attributes)
+    else:
+        call = kind.as_python(*inputs, **attributes)
+    return f"{results!r} = {call}" if results else call
+
+
+def _runnable(leaf: Any) -> Any:
+    return Code(f"float('{leaf}')") if isinstance(leaf, float) and not math.isfinite(leaf) else leaf
 
 
 def map_leaves(argument: Argument, convert: Callable[[Any], Any] = lambda leaf: leaf) -> Any:

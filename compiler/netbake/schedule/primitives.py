@@ -24,8 +24,8 @@ def _marking(name: str, kind: LoopKind) -> InstructionKind:
     return _method(name, lambda s, loop: loops.mark(s.state, s.loop(loop), kind))
 
 
-def _sampling(apply: Callable[..., Any], draw: Callable[..., Any]) -> InstructionKind:
-    return _method(apply.__name__, apply, is_pure=True, sample=draw)
+def _sampling(apply: Callable[..., Any], draw: Callable[..., Any], repair: Any = None) -> InstructionKind:
+    return _method(apply.__name__, apply, is_pure=True, sample=draw, repair=repair)
 
 
 def _compute_at(schedule: Schedule, block: BlockHandle, loop: LoopHandle) -> None:
@@ -57,7 +57,13 @@ compute_at = _method("compute_at", _compute_at)
 pack = _method("pack", lambda s, block, tensor: storage.pack(s.state, s.stage(block), _checked_name(tensor)))
 prefetch = _method("prefetch", lambda s, loop, tensor: storage.prefetch(s.loop(loop), _checked_name(tensor)))
 enter_postproc = _method("enter_postproc", lambda s: None)  # only its place in the trace matters
-sample_perfect_tile = _sampling(sampling.sample_perfect_tile, sampling.draw_perfect_tile)
+sample_perfect_tile = _sampling(sampling.sample_perfect_tile, sampling.draw_perfect_tile, sampling.repair_perfect_tile)
 sample_categorical = _sampling(sampling.sample_categorical, sampling.draw_categorical)
 sample_choice = _sampling(sampling.sample_choice, sampling.draw_choice)
-sample_compute_location = _sampling(sampling.sample_compute_location, sampling.draw_compute_location)
+sample_compute_location = _sampling(
+    sampling.sample_compute_location, sampling.draw_compute_location, sampling.repair_compute_location
+)
+# The operators of a sampled value call this, and it prints as they are written.
+combine_values = register_instruction("combine_values", is_pure=True, as_python="{!r} {} {!r}".format)(
+    sampling.combine_values
+)

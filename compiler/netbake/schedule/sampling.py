@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import enum
 import math
+import operator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from netbake.errors import NetbakeError
@@ -14,6 +16,9 @@ from netbake.schedule.state import Loop
 
 if TYPE_CHECKING:
     from netbake.schedule.schedule import Schedule
+
+
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
 
 
 class Place(enum.Enum):
@@ -28,8 +33,7 @@ def draw_perfect_tile(schedule: Schedule, loop: LoopHandle, n: int, max_innermos
     extent = _tiled_extent(schedule, loop, n, max_innermost)
     if extent == 0:
         return [1] * n
-    small = [divisor for divisor in range(1, math.isqrt(extent) + 1) if extent % divisor == 0]
-    divisors = sorted({*small, *(extent // divisor for divisor in small)})
+    divisors = _divisors(extent)
     innermost = schedule.random.choice([divisor for divisor in divisors if divisor <= (max_innermost or extent)])
     outer, rest = [1] * (n - 1), extent // innermost
     for divisor in divisors[1:]:
@@ -48,6 +52,28 @@ def sample_perfect_tile(
         limit = f", the last at most {max_innermost}" if max_innermost else ""
         raise StaleDecisionError(f"the decision {decision!r} is not {n} factors of {extent}{limit}")
     return list(decision)
+
+
+def repair_perfect_tile(
+    schedule: Schedule, loop: LoopHandle, n: int, max_innermost: int | None, *, decision: Any
+) -> list[int] | None:
+    """Inner factors matter most to speed, so they stay as near as they can, and the outermost takes what is left."""
+    if not isinstance(decision, list) or not all(map(_is_count, decision)):
+        return None
+    rest, limit, factors = max(_tiled_extent(schedule, loop, n, max_innermost), 1), max_innermost, []
+    for old in [*reversed(decision), *[1] * n][: n - 1]:
+        factors.append(_nearest(old, [divisor for divisor in _divisors(rest) if divisor <= (limit or rest)]))
+        rest, limit = rest // factors[-1], None
+    return [rest, *reversed(factors)]
+
+
+def _divisors(extent: int) -> list[int]:
+    small = [divisor for divisor in range(1, math.isqrt(extent) + 1) if extent % divisor == 0]
+    return sorted({*small, *(extent // divisor for divisor in small)})
+
+
+def _nearest(number: int, choices: Iterable[int]) -> int:
+    return min(choices, key=lambda choice: (abs(choice - number), choice))
 
 
 def _tiled_extent(schedule: Schedule, loop: LoopHandle, n: int, max_innermost: int | None) -> int:
@@ -118,6 +144,10 @@ def sample_compute_location(schedule: Schedule, block: BlockHandle, *, decision:
     return locations[decision]
 
 
+def repair_compute_location(schedule: Schedule, block: BlockHandle, *, decision: Any) -> int | None:
+    return _nearest(decision, _locations(schedule, block)) if type(decision) is int else None
+
+
 def _locations(schedule: Schedule, block: BlockHandle) -> dict[int, Loop | Place]:
     """By decision. Legal loops are numbered from 0, block by block and outermost first."""
     state, stage = schedule.state, schedule.stage(block)
@@ -130,6 +160,16 @@ def _locations(schedule: Schedule, block: BlockHandle) -> dict[int, Loop | Place
             placement.check_attach_point(state, stage, attach_point)
             attach_points.append(attach_point)
     return {**{place.value: place for place in places}, **dict(enumerate(attach_points))}
+
+
+def combine_values(schedule: Schedule, left: Any, symbol: str, right: Any) -> Any:
+    if not isinstance(symbol, str) or symbol not in _OPERATORS:
+        raise NetbakeError(f"values combine by {' '.join(_OPERATORS)}, not by {symbol!r}")
+    if not isinstance(left, int | float) or not isinstance(right, int | float):
+        raise NetbakeError(f"cannot compute {left!r} {symbol} {right!r}: both must be numbers")
+    if symbol in ("//", "%") and right == 0:
+        raise NetbakeError(f"cannot compute {left!r} {symbol} {right!r}: it divides by zero")
+    return _OPERATORS[symbol](left, right)
 
 
 def _is_count(value: object) -> bool:

@@ -172,6 +172,10 @@ class Schedule:
             raise NetbakeError(f"expected a result of this schedule, not {_described(handle)}")
         return self._meanings[handle]
 
+    def with_values(self, argument: Argument) -> Any:
+        """A copy, with each sampled value in place of its handle."""
+        return map_leaves(argument, lambda x: self.get(x) if isinstance(x, ValueHandle) else x)
+
     def extent(self, loop: LoopHandle) -> int:
         """The number of iterations."""
         return self.loop(loop).var.extent
@@ -201,7 +205,7 @@ class Schedule:
     def _run(
         self, kind: InstructionKind, inputs: Sequence[Argument], attributes: Attributes, decision: Argument
     ) -> tuple[Any, Argument]:
-        args, keywords = map_leaves([inputs, attributes], lambda x: self.get(x) if isinstance(x, ValueHandle) else x)
+        args, keywords = self.with_values([inputs, attributes])
         if kind.sample is None and decision is not None:
             raise NetbakeError(f'"{kind.name}" does not sample, so it takes no decision')
         try:
@@ -221,7 +225,7 @@ class Schedule:
     def _new_handle(self, result: Any) -> Handle:
         meaning = self.get(result) if isinstance(result, Handle) else result
         handle = _HANDLE_TYPES.get(type(meaning), ValueHandle)()
-        self._meanings[handle] = meaning
+        self._meanings[handle], handle.schedule = meaning, self
         return handle
 
 

@@ -34,6 +34,7 @@ class Trace:
     ) -> None:
         self.instructions: list[Instruction] = []
         self._decisions: dict[Instruction, Argument] = {}
+        self._result_count = 0
         for instruction in instructions:
             self.append(instruction, (decisions or {}).get(instruction))
 
@@ -50,6 +51,9 @@ class Trace:
                 raise NetbakeError(f'"{instruction.kind.name}" does not sample, so it takes no decision')
             self._decisions[instruction] = map_leaves(decision)
         self.instructions.append(instruction)
+        for handle in instruction.outputs:
+            handle.name = handle.name or f"{handle.prefix}{self._result_count}"
+            self._result_count += 1
 
     def pop(self) -> Instruction | None:
         """Removes the last instruction and its decision, if there is one. No schedule changes."""
@@ -85,7 +89,7 @@ class Trace:
         decision_provider: DecisionProvider | None = None,
         strict: bool = False,
     ) -> None:
-        """Makes the same calls. A decision that is missing or no longer fits is sampled, or with `strict` refused."""
+        """Makes the same calls. Unless `strict`, a missing decision is sampled, and a stale one repaired."""
         if not isinstance(getattr(schedule, "trace", None), Trace):
             raise NetbakeError(f"a trace applies to a Schedule, not {type(schedule).__name__}")
         handles: dict[Handle, Handle] = {}
@@ -102,7 +106,9 @@ class Trace:
                 except StaleDecisionError:
                     if strict or decision != self._decisions.get(instruction):
                         raise
-                    results = schedule.apply(kind, *inputs, **attributes)
+                    args, keywords = schedule.with_values([inputs, attributes])
+                    decision = kind.repair and kind.repair(schedule, *args, **keywords, decision=decision)
+                    results = schedule.apply(kind, *inputs, decision=decision, **attributes)
                 old, new = instruction.outputs, list(handles_in(results))
                 if len(old) != len(new):
                     raise NetbakeError(f"it gives {len(new)} results here, but the trace has {len(old)}")

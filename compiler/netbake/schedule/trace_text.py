@@ -6,18 +6,18 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from netbake.errors import NetbakeError, blame
 from netbake.schedule.instruction import (
     Argument,
     BlockHandle,
+    Code,
     Handle,
     Instruction,
     LoopHandle,
     ValueHandle,
-    format_call,
+    format_line,
     get_instruction,
     map_leaves,
 )
@@ -28,16 +28,6 @@ Step: TypeAlias = tuple[Instruction, Argument]  # with its decision, or None
 
 _HANDLE_TYPES: dict[str, type[Handle]] = {kind.prefix: kind for kind in (BlockHandle, LoopHandle, ValueHandle)}
 _STEP_KEYS = ("kind", "inputs", "attributes", "results", "decision")
-
-
-@dataclass(frozen=True, repr=False)
-class _Code:
-    """Text that stands for itself inside a repr."""
-
-    text: str
-
-    def __repr__(self) -> str:
-        return self.text
 
 
 def blame_step(number: int, name: object) -> AbstractContextManager[None]:
@@ -54,7 +44,7 @@ def renamed(argument: Argument, names: Mapping[Handle, Any]) -> Any:
 
 
 def write_python(steps: Sequence[Step]) -> str:
-    names: dict[Handle, _Code] = {}
+    names: dict[Handle, Code] = {}
     lines = []
     for number, (instruction, decision) in enumerate(steps):
         kind, decided = instruction.kind, {} if decision is None else {"decision": decision}
@@ -62,18 +52,13 @@ def write_python(steps: Sequence[Step]) -> str:
             arguments = renamed([instruction.inputs, {**instruction.attributes, **decided}], names)
             if kind.as_python is None:
                 _encode(arguments)  # what JSON can hold has a repr that runs
-            inputs, attributes = map_leaves(arguments, _runnable)
-            if kind.as_python is None:
-                call = format_call("apply", kind.name, *inputs, **attributes)
-            else:
-                call = kind.as_python(*inputs, **attributes)
-        results = _name_results(instruction, names)
-        lines.append(f"{results!r} = {call}\n" if results else f"{call}\n")
+            inputs, attributes = arguments
+            lines.append(format_line(kind, inputs, attributes, _name_results(instruction, names)) + "\n")
     return "".join(lines)
 
 
 def write_json(steps: Sequence[Step]) -> str:
-    names: dict[Handle, _Code] = {}
+    names: dict[Handle, Code] = {}
     written = []
     for number, (instruction, decision) in enumerate(steps):
         kind = instruction.kind
@@ -127,11 +112,11 @@ def _read_step(step: Any, handles: dict[str, Handle]) -> Step:
     )
 
 
-def _name_results(instruction: Instruction, names: dict[Handle, _Code]) -> Any:
+def _name_results(instruction: Instruction, names: dict[Handle, Code]) -> Any:
     for handle in instruction.outputs:
         if handle in names:
             raise NetbakeError(f'the trace holds the same "{instruction.kind.name}" instruction twice')
-        names[handle] = _Code(f"{handle.prefix}{len(names)}")
+        names[handle] = Code(f"{handle.prefix}{len(names)}")
     return renamed(instruction.results, names)
 
 
@@ -141,14 +126,10 @@ def _define(name: Any, handles: dict[str, Handle]) -> Handle:
     return handles.setdefault(name, _HANDLE_TYPES[name[0]]())
 
 
-def _runnable(leaf: Any) -> Any:
-    return _Code(f"float('{leaf}')") if isinstance(leaf, float) and not math.isfinite(leaf) else leaf
-
-
 def _encode(value: Any) -> Any:
     """Objects are tagged, so that no string or dict is ever taken for a handle."""
     match value:
-        case _Code(name):
+        case Code(name):
             return {"handle": name}
         case float() if not math.isfinite(value):
             return {"float": str(value)}
