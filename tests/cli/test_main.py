@@ -73,6 +73,11 @@ def test_a_mistyped_flag_is_a_usage_error(netbake):
     assert "--[/thread]" in err
 
 
+def test_a_missing_option_is_a_usage_error(netbake):
+    status, _, said = netbake("compile", "net.yaml")
+    assert status == 2 and "Missing option" in said
+
+
 def test_a_warning_is_a_plain_line(project, netbake):
     project.write("net.npz", random_weights({"spare": [2]}))
     project.write("net.yaml", f"weights: net.npz\n{SPEC}")
