@@ -3,17 +3,15 @@
 
 #include "netbake_internal.h"
 
-enum { FILE_HEADER_BYTES = 64 };
-
 static bool lacks_state(const netbake_model *model, const netbake_context *context) {
   return model->state_bytes && (!context->state || context->state_bytes < model->state_bytes);
 }
 
 /* The header has the format's version, the size and a hash of the layout, so equal bytes mean a file that fits. */
 static bool lacks_params(const netbake_model *model, const netbake_context *context) {
-  return model->params_external &&
-         (!context->params || (uintptr_t)context->params % NETBAKE_ALIGNMENT ||
-          context->params_bytes < model->params_bytes || memcmp(context->params, model->params_, FILE_HEADER_BYTES));
+  return model->params_external && (!context->params || (uintptr_t)context->params % NETBAKE_ALIGNMENT ||
+                                    context->params_bytes < model->params_bytes ||
+                                    memcmp(context->params, model->params_, NETBAKE_FILE_HEADER_BYTES));
 }
 
 static netbake_status check(const netbake_model *model, const netbake_context *context, const void *const *inputs,

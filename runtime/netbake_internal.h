@@ -19,6 +19,7 @@ NETBAKE_BEGIN_HIDDEN
 #include "netbake.h"
 
 #define NETBAKE_ALIGNMENT 64
+#define NETBAKE_FILE_HEADER_BYTES 64
 
 typedef int32_t netbake_lock; /* RISC-V has no atomic bytes */
 
@@ -53,8 +54,19 @@ netbake_status netbake_seed(const netbake_model *model, const netbake_context *c
 int32_t netbake_x86_level(void);
 
 /* Calls the action of a trace, and leaves the traced value in the last of `args`. Returns a netbake_status. */
+int32_t netbake_trace_for(const netbake_frame *frame, const char *action, const char *target, const char *keys,
+                          netbake_value *args, size_t count);
+
+/* What archives from an earlier netbake call. They know their keys, but not their target. */
 int32_t netbake_trace(const netbake_frame *frame, const char *action, const char *keys, netbake_value *args,
                       size_t count);
+
+typedef struct netbake_target {
+  const char *text, *keys;
+} netbake_target;
+
+/* Exchanges *target with this thread's current one. */
+void netbake_swap_target(netbake_target *target);
 
 /* The default action. Its callback is null if NETBAKE_TRACE turns it off. */
 netbake_status netbake_trace_printer(netbake_func *func);

@@ -96,3 +96,22 @@ netbake_status netbake_call_func(const char *name, const char *keys, const netba
   if (status == NETBAKE_OK && result) *result = returned;
   return status;
 }
+
+/* Without an operating system there is no thread-local storage. */
+#if defined(_MSC_VER)
+static __declspec(thread) netbake_target current;
+#elif defined(__GNUC__) && (defined(__unix__) || defined(__APPLE__) || defined(_WIN32))
+static __thread netbake_target current;
+#else
+static netbake_target current;
+#endif
+
+void netbake_swap_target(netbake_target *target) {
+  netbake_target before = current;
+  current = *target;
+  *target = before;
+}
+
+const char *netbake_current_target(void) { return current.text; }
+
+const char *netbake_current_keys(void) { return current.keys; }

@@ -17,6 +17,7 @@ const char *netbake_status_text(netbake_status status) {
     case NETBAKE_ERROR_ARGUMENT: return "an argument has the wrong type or form";
     case NETBAKE_ERROR_NOT_LINKED: return "the parameter is not linked: it is in the model's external file";
     case NETBAKE_ERROR_UNKNOWN_PARAM: return "the model has no parameter of that name or id";
+    case NETBAKE_ERROR_CHECKSUM: return "the file of parameters is damaged: it does not match its checksum";
   }
   return "unknown status";
 }

@@ -55,8 +55,8 @@ static bool replace(netbake_value *value, netbake_value by) {
   return true;
 }
 
-int32_t netbake_trace(const netbake_frame *frame, const char *action, const char *keys, netbake_value *args,
-                      size_t count) {
+int32_t netbake_trace_for(const netbake_frame *frame, const char *action, const char *target, const char *keys,
+                          netbake_value *args, size_t count) {
   netbake_actions *actions = (netbake_actions *)&frame->actions; /* no frame is really constant */
   /* After a failure the kernel runs on to its end, but calls nothing more. */
   if (netbake_load(&actions->status) != NETBAKE_OK) return netbake_load(&actions->status);
@@ -64,10 +64,18 @@ int32_t netbake_trace(const netbake_frame *frame, const char *action, const char
   const netbake_func *func = action_named(actions, action, keys);
   if (func && func->callback) {
     netbake_value result = {NETBAKE_NONE, {0}};
+    netbake_target swapped = {target, keys};
+    netbake_swap_target(&swapped);
     bool is_done = func->callback(func->user, args, count, &result) == NETBAKE_OK;
+    netbake_swap_target(&swapped);
     if (!is_done || (result.type != NETBAKE_NONE && !replace(&args[count - 1], result)))
       netbake_store(&actions->status, NETBAKE_ERROR_FUNC);
   }
   netbake_swap_float_mode(runs_mode);
   return netbake_load(&actions->status);
+}
+
+int32_t netbake_trace(const netbake_frame *frame, const char *action, const char *keys, netbake_value *args,
+                      size_t count) {
+  return netbake_trace_for(frame, action, NULL, keys, args, count);
 }

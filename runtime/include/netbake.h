@@ -21,19 +21,20 @@ extern "C" {
 
 typedef enum netbake_status {
   NETBAKE_OK = 0,
-  NETBAKE_ERROR_NULL = 1,          /* the model, the context or a tensor is a null pointer */
-  NETBAKE_ERROR_ARENA = 2,         /* the arena is null or too small */
-  NETBAKE_ERROR_STATE = 3,         /* the state is null or too small */
-  NETBAKE_ERROR_PARAMS = 4,        /* the external parameters are missing, or do not fit the model */
-  NETBAKE_ERROR_INDEX = 5,         /* an index that came from data lies outside its tensor */
-  NETBAKE_ERROR_CPU = 6,           /* none of the model's targets runs on this processor */
-  NETBAKE_ERROR_FUNC = 7,          /* a registered function failed, or an action returned a value that does not fit */
-  NETBAKE_ERROR_NO_FUNC = 8,       /* the registry has no such function */
-  NETBAKE_ERROR_TAKEN = 9,         /* the registry already has that entry */
-  NETBAKE_ERROR_FULL = 10,         /* the registry, or a run's list of actions, is full */
-  NETBAKE_ERROR_ARGUMENT = 11,     /* an argument has the wrong type or form */
-  NETBAKE_ERROR_NOT_LINKED = 12,   /* the parameter exists, but is in the external file */
-  NETBAKE_ERROR_UNKNOWN_PARAM = 13 /* the model has no parameter of that name or id */
+  NETBAKE_ERROR_NULL = 1,           /* the model, the context or a tensor is a null pointer */
+  NETBAKE_ERROR_ARENA = 2,          /* the arena is null or too small */
+  NETBAKE_ERROR_STATE = 3,          /* the state is null or too small */
+  NETBAKE_ERROR_PARAMS = 4,         /* the external parameters are missing, or do not fit the model */
+  NETBAKE_ERROR_INDEX = 5,          /* an index that came from data lies outside its tensor */
+  NETBAKE_ERROR_CPU = 6,            /* none of the model's targets runs on this processor */
+  NETBAKE_ERROR_FUNC = 7,           /* a registered function failed, or an action returned a value that does not fit */
+  NETBAKE_ERROR_NO_FUNC = 8,        /* the registry has no such function */
+  NETBAKE_ERROR_TAKEN = 9,          /* the registry already has that entry */
+  NETBAKE_ERROR_FULL = 10,          /* the registry, or a run's list of actions, is full */
+  NETBAKE_ERROR_ARGUMENT = 11,      /* an argument has the wrong type or form */
+  NETBAKE_ERROR_NOT_LINKED = 12,    /* the parameter exists, but is in the external file */
+  NETBAKE_ERROR_UNKNOWN_PARAM = 13, /* the model has no parameter of that name or id */
+  NETBAKE_ERROR_CHECKSUM = 14       /* the file of parameters is damaged */
 } netbake_status;
 
 /* A sentence for people. Never null. */
@@ -70,6 +71,7 @@ typedef struct netbake_context {
   size_t state_bytes NETBAKE_ZERO_;
   const void *params NETBAKE_ZERO_; /* NAME.netbake.params, aligned to 64 bytes; a linked model ignores it */
   size_t params_bytes NETBAKE_ZERO_;
+  const void *const *params_table_ NETBAKE_ZERO_; /* set by netbake_bind_params */
 } netbake_context;
 
 /* An element type. Its width is fixed, since that of an enum depends on compiler flags. */
@@ -159,6 +161,19 @@ netbake_status netbake_param_by_id(const netbake_model *model, size_t id, netbak
 /* How many elements past the parameter's start the element with these `rank` indices lies. */
 size_t netbake_param_position(const netbake_param *param, const size_t *indices);
 
+/* Reads all of a file of external parameters, and gives NETBAKE_ERROR_PARAMS if a run would, or NETBAKE_ERROR_CHECKSUM
+ * if it is damaged. It may lie at any alignment. A linked model has no file, and passes. */
+netbake_status netbake_verify_params(const netbake_model *model, const void *params, size_t params_bytes);
+
+/* Where the program keeps the `bytes` of a parameter, in their stored layout and aligned for their type; or null. */
+typedef const void *netbake_param_lookup(void *user, const netbake_param *param);
+
+/* In place of a file: asks `lookup` for each external parameter once, and points the context at the answers. They go in
+ * `table`, which has NAME_PARAMS_TABLE_SIZE elements and must outlive the runs. After a failure the context has no
+ * parameters. A linked model asks for nothing. */
+netbake_status netbake_bind_params(const netbake_model *model, netbake_context *context, const void **table,
+                                   size_t table_size, netbake_param_lookup *lookup, void *user);
+
 /* ---- The registry of functions, which is where traces find their actions. Any thread may use it. ---- */
 
 enum { NETBAKE_NONE = 256, NETBAKE_STRING, NETBAKE_POINTER };
@@ -196,6 +211,12 @@ netbake_status netbake_find_func(const char *name, const char *keys, netbake_fun
 /* Finds a function and calls it. `result` may be null. */
 netbake_status netbake_call_func(const char *name, const char *keys, const netbake_value *args, size_t count,
                                  netbake_value *result);
+
+/* For a function that a trace calls, the target of its kernel; for one that Python calls, Target.current(). The first
+ * gives the target's text, and the second its keys, as the two above take them. Null if there is none. Both hold on
+ * this thread, until the function returns. */
+const char *netbake_current_target(void);
+const char *netbake_current_keys(void);
 
 /* Not part of the runtime: Python's netbake.load_extension calls it in the sources that it is given. */
 netbake_status netbake_extension_init(void);

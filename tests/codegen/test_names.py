@@ -29,8 +29,20 @@ INPUTS = {
     "größe": "gr__e",
     'x*/ "y"??/\n#error\\': "x____y______error_",
     "context": "context",
+    "NET_THREADS": "t_NET_THREADS",
+    "NET.ARENA.BYTES": "t_NET_ARENA_BYTES",
+    "NET_OUTPUT_A_B_SIZE": "t_NET_OUTPUT_A_B_SIZE",
+    "NET_INPUT_T_NET_THREADS_DIM0": "t_NET_INPUT_T_NET_THREADS_DIM0",  # a macro only once the other is renamed
+    "NET_INPUT_ABSENT_SIZE": "NET_INPUT_ABSENT_SIZE",
+    "NUM_THREADS": "NUM_THREADS",
 }
-OUTPUTS = {"new": "t_new", "net_inputs": "net_inputs", "a b": "a_b", "%s{0}@x": "_s_0__x"}
+OUTPUTS = {
+    "new": "t_new",
+    "net_inputs": "net_inputs",
+    "a b": "a_b",
+    "%s{0}@x": "_s_0__x",
+    "NET_STATE_BYTES": "t_NET_STATE_BYTES",
+}
 
 
 def program():

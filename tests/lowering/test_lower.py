@@ -127,3 +127,23 @@ def test_build_refuses_code_for_another_machine():
         netbake.build(FUNCTION, target="s390x")
     with Target("s390x"), pytest.raises(NetbakeError, match="cannot run"):
         netbake.build(FUNCTION)
+
+
+def test_a_module_of_two_functions_builds():
+    x = te.placeholder((3,), name="x")
+    twice, squares = (te.create_function([x, y]) for y in (x * 2, x * x))
+    parts = [
+        *netbake.schedule_to_module(twice, name="twice").functions,
+        *netbake.lower(squares, name="squares").functions,
+    ]
+    built, given, result = netbake.build(netbake.ir.Module(parts)), np.float32([1, 3, 5]), np.zeros(3, "float32")
+    assert [*built] == ["twice", "squares"]
+    for name, expected in {"twice": [2, 6, 10], "squares": [1, 9, 25]}.items():
+        built[name](given, result)
+        assert result.tolist() == expected
+    with pytest.raises(NetbakeError, match=r'several functions\n.*built\["twice"\]'):
+        built(given, result)
+    with pytest.raises(NetbakeError, match=r'no function "square"\n.*"squares"'):
+        built["square"]
+    with pytest.raises(NetbakeError, match='two functions of a module are called "twice"'):
+        netbake.ir.Module(parts[:1] * 2)

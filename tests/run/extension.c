@@ -1,4 +1,6 @@
 /* Lets tests use the registry from C, in the process of Python. */
+#include <string.h>
+
 #include "netbake.h"
 
 /* forward(name, keys or None, args...) calls another function. */
@@ -31,10 +33,30 @@ static netbake_status withdraw(void *user, const netbake_value *args, size_t cou
   return netbake_remove_func(args[0].as.string, NULL);
 }
 
+/* target(value) gives the current target's text, or with a float the number of characters in it and in its keys. */
+static netbake_status target(void *user, const netbake_value *args, size_t count, netbake_value *result) {
+  (void)user;
+  const char *text = netbake_current_target();
+  if (count && args[count - 1].type == NETBAKE_FLOAT32)
+    *result = (netbake_value){NETBAKE_INT64, {.int64 = (int64_t)(strlen(text) + strlen(netbake_current_keys()))}};
+  else if (text)
+    *result = (netbake_value){NETBAKE_STRING, {.string = text}};
+  return NETBAKE_OK;
+}
+
+/* dispatch(name) calls another function twice, with the current keys. */
+static netbake_status dispatch(void *user, const netbake_value *args, size_t count, netbake_value *result) {
+  (void)user, (void)count;
+  netbake_status status = netbake_call_func(args[0].as.string, netbake_current_keys(), NULL, 0, result);
+  return status ? status : netbake_call_func(args[0].as.string, netbake_current_keys(), NULL, 0, result);
+}
+
 netbake_status netbake_extension_init(void) {
   netbake_status status = netbake_register_func("c.forward", NULL, forward, NULL, false);
   if (!status) status = netbake_register_func("c.twice", NULL, twice, NULL, false);
   if (!status) status = netbake_register_func("c.offer", NULL, offer, NULL, false);
   if (!status) status = netbake_register_func("c.withdraw", NULL, withdraw, NULL, false);
+  if (!status) status = netbake_register_func("c.target", NULL, target, NULL, false);
+  if (!status) status = netbake_register_func("c.dispatch", NULL, dispatch, NULL, false);
   return status;
 }

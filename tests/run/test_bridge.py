@@ -1,6 +1,7 @@
 """C and Python call and override each other's functions."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,31 @@ def test_generic_functions_are_called_from_c_and_take_c_entries():
             assert bridged_width(4) == c("forward", "bridged_width", keys, 4) == expected
 
 
+def test_c_sees_the_current_target_of_its_thread():
+    @netbake.generic_func
+    def bridged_place():
+        return "anywhere"
+
+    @bridged_place.register("kiosk")
+    def _():
+        with Target("c -keys=inner"), ThreadPoolExecutor(1) as other:
+            return f"{c('target')}, {other.submit(c, 'target').result()}"
+
+    with Target("c -device=kiosk"):
+        assert (c("target"), c("dispatch", "bridged_place")) == ("c -device=kiosk", "c -keys=inner, None")
+    assert (c("target"), c("dispatch", "bridged_place")) == (None, "anywhere")
+
+
+@pytest.mark.parametrize("kind", ["llvm", "c"])
+def test_an_action_sees_the_target_of_its_kernel_on_any_thread(kind):
+    x, target = te.placeholder((64,)), Target(f"{kind} -keys=mine")
+    traced = te.compute((64,), lambda i: te.trace([i, x[i]], "c.target"), name="y")
+    schedule = netbake.Schedule(te.create_function([x, traced]))
+    schedule.parallel(*schedule.get_loops(schedule.get_block("y")))
+    netbake.build(schedule, target=target)(np.zeros(64, "float32"), y := np.zeros(64, "float32"))
+    assert set(y) == {len(str(target)) + len(",".join(target.keys))}
+
+
 def test_failures_keep_their_cause():
     with pytest.raises(NetbakeError, match=r'"c\.twice" failed with status 11'):
         c("twice")
@@ -99,6 +125,6 @@ def test_mistakes(tmp_path):
     with pytest.raises(NetbakeError, match="netbake_extension_init"):
         netbake.load_extension(tmp_path / "empty.c")
     with pytest.raises(NetbakeError, match="takes a name"):
-        netbake.register_func(print)
+        netbake.register_func(lambda: None)
     with pytest.raises(NetbakeError, match='no entry for "neon"'):
         netbake.remove_func("c.twice", "neon")

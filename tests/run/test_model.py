@@ -68,3 +68,20 @@ def test_bad_attributes_are_refused(source, attributes, message):
 def test_importing_loads_no_heavy_library():
     script = "import sys, netbake; netbake.tool; print(*{'numpy', 'onnx', 'llvmlite'} & sys.modules.keys())"
     assert subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout.strip() == b""
+
+
+@pytest.mark.parametrize("params", ["linked", "external"])
+def test_parameters_are_found_by_name_and_by_id(tmp_path, params):
+    w, b = np.arange(7 * 37, dtype="float32").reshape(7, 37), np.arange(37, dtype="float16")
+    text = "g (float[3,7] x, float16[37] h) => (y, z) { p = MatMul(x, w)  y = Relu(p)  z = Add(h, b) }"
+    onnx.save(parse(text, w=w, b=b), tmp_path / "net.onnx")
+    model = netbake.compile(tmp_path / "net.onnx", params=params)
+    for name, expected in {"w": w, "b": b}.items():
+        found = model.find_param(name)
+        assert (found.name, model.param_by_id(found.id).name) == (name, name)
+        np.testing.assert_array_equal(found.value, expected, strict=not found.derived)
+    with pytest.raises(netbake.NetbakeError, match=r'no parameter "W"\n.*"w"'):
+        model.find_param("W")
+    for number in (2, -1, "w"):
+        with pytest.raises(netbake.NetbakeError, match="has 2 parameters, and none has the id"):
+            model.param_by_id(number)

@@ -43,7 +43,10 @@ int main(void) {
 """
 
 
-@pytest.mark.parametrize(("name", "params"), [("run.c", "linked"), ("params.c", "linked"), ("external.c", "external")])
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [("run.c", "linked"), ("params.c", "linked"), ("external.c", "external"), ("lookup.c", "external")],
+)
 def test_the_programs_print_what_the_page_says(tmp_path, name, params):
     code, output = EXAMPLES[name]
     model = bake(DIGITS / "digits.yaml", tmp_path, "digits", params=params)
@@ -62,7 +65,9 @@ def test_the_application_s_own_pool_gives_the_same_bits(tmp_path, kind):
 
 
 def test_every_example_is_run_and_every_function_and_status_is_named():
-    assert [*EXAMPLES] == ["run.c", "pool.c", "params.c", "external.c"] and PAGE.count("```c\n") == len(EXAMPLES)
+    assert [*EXAMPLES] == ["run.c", "pool.c", "params.c", "external.c", "lookup.c"] and PAGE.count("```c\n") == len(
+        EXAMPLES
+    )
     header = (runtime_folder() / "include" / "netbake.h").read_text("utf-8")
     sections = [text for text in header.split("/* ---- ") if not re.match(r".*(registry|[Tt]rac|Profiling)", text)]
     assert [

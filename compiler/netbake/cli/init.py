@@ -14,7 +14,7 @@ import typer
 
 from netbake.cli.flags import attribute_flags, options_for
 from netbake.cli.terminal import plain
-from netbake.codegen.names import C_TYPES, c_names
+from netbake.codegen.names import C_TYPES
 from netbake.errors import NetbakeError, blame, warn
 from netbake.frontend.files import is_spec
 
@@ -121,13 +121,15 @@ def _sconstruct(name: str, src: str, dims: Mapping[str, int]) -> str:
 
 
 def _main(name: str, graph: Graph) -> str:
-    model = name.upper()
+    from netbake.package.header import member_names
+
+    model, names = name.upper(), member_names(name, graph.inputs, graph.outputs)
     buffers, pointers, printing = "", {"in": "{0}", "out": "{0}"}, ""
     if graph.state:
         buffers += f"static unsigned char state[{model}_STATE_BYTES]; /* zeros, as a stream starts */\n"
     for variable, role, tensors in (("in", "INPUT", graph.inputs), ("out", "OUTPUT", graph.outputs)):
         members, addresses = "", ""
-        for member, tensor in zip(c_names(tensors), tensors.values(), strict=True):
+        for member, tensor in zip(names[f"{role.lower()}s"], tensors.values(), strict=True):
             size = f"{model}_{role}_{member.upper()}_SIZE"  # the header's macro
             members += f"  {C_TYPES[tensor.dtype]} {member}[{size if tensor.size else 1}]; /* {list(tensor.shape)} */\n"
             addresses += f"      .{member} = {variable}.{member},\n"

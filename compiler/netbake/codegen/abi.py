@@ -7,6 +7,9 @@ from netbake.te import dtypes
 # NETBAKE_ABI: it changes whenever code from an earlier netbake would not work with this runtime.
 VERSION = 1
 
+# The place of params_table_ in netbake_context, whose members are all as wide as a pointer.
+PARAMS_TABLE_MEMBER = 7
+
 # The values of netbake_dtype.
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(dtypes.STORABLE)}
 # The other tags of netbake_value.

@@ -40,8 +40,17 @@ Field: TypeAlias = "bool | int | str | Code | Symbol | Zeros | Struct | list[int
 
 
 class Entry(NamedTuple):
-    """`descriptors` go by their symbols. `header` is the text of the model's header."""
+    """`descriptors` go by their symbols. `header` is the text of the model's header.
+
+    `members` has the identifiers in its structs of "inputs" and of "outputs".
+    """
 
     plan: Plan
     descriptors: Mapping[str, Struct]
     header: str
+    members: Mapping[str, list[str]]
+
+
+def table_places(plan: Plan) -> dict[int, int]:
+    """For each external parameter's offset, where netbake_bind_params puts its address."""
+    return {param.offset: 1 + number for number, param in enumerate(plan.params) if plan.storage.is_external}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from netbake.errors import NetbakeError
 
@@ -41,13 +41,13 @@ _RESERVED = re.compile(
 _TAKEN = frozenset((_KEYWORDS + _MACROS).split())
 
 
-def c_names(names: Iterable[str]) -> list[str]:
+def c_names(names: Iterable[str], macros: Container[str] = ()) -> list[str]:
     """An identifier for each name. They differ even in upper case, as macros are made of them."""
     taken: set[str] = set()
     identifiers = []
     for name in names:
         stem = re.sub(r"\W", "_", name, flags=re.ASCII)
-        stem = f"t_{stem}" if not stem or stem in _TAKEN or _RESERVED.match(stem) else stem
+        stem = f"t_{stem}" if not stem or stem in _TAKEN or stem in macros or _RESERVED.match(stem) else stem
         identifier, number = stem, 1
         while identifier.upper() in taken:
             number += 1

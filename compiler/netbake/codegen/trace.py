@@ -1,4 +1,4 @@
-"""A trace as the runtime's netbake_trace takes it, for any back end to emit."""
+"""A trace as the runtime's netbake_trace_for takes it, for any back end to emit."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ class TraceCall(NamedTuple):
     """The runtime leaves the result in the last of `args`, each of which is a netbake_value with its tag."""
 
     action: str
+    target: str
     keys: str
     args: list[tuple[int, str | Expr]]
 
@@ -21,4 +22,5 @@ def describe_trace(trace: Traced, target: Target) -> TraceCall:
     # A trace that a lowering pass added has no tensor to be named after.
     name = "trace" if trace.name is None and trace.action == PRINT_ACTION else trace.name
     args: list[tuple[int, str | Expr]] = [] if name is None else [(STRING_CODE, name)]
-    return TraceCall(trace.action, ",".join(target.keys), args + [(DTYPE_CODES[arg.dtype], arg) for arg in trace.args])
+    args += [(DTYPE_CODES[arg.dtype], arg) for arg in trace.args]
+    return TraceCall(trace.action, str(target), ",".join(target.keys), args)

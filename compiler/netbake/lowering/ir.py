@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from netbake.errors import NetbakeError
 from netbake.schedule.state import LoopKind as LoopKind
 from netbake.te import dtypes, index
 from netbake.te.buffer import Buffer
@@ -109,6 +110,15 @@ class LoopFunction:
 @dataclass(frozen=True, eq=False, repr=False)
 class Module:
     functions: tuple[LoopFunction, ...]
+
+    def __post_init__(self) -> None:
+        functions = tuple(self.functions) if isinstance(self.functions, list | tuple) else ()
+        if not functions or not all(isinstance(function, LoopFunction) for function in functions):
+            raise NetbakeError("a module takes a list of functions, such as those in other modules' .functions")
+        names = [function.name for function in functions]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise NetbakeError(f'two functions of a module are called "{twice[0]}"', hint="Give each its own name=.")
+        object.__setattr__(self, "functions", functions)
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self.functions))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from netbake.codegen import abi
 from netbake.codegen.names import C_TYPES, c_names, profile_symbol
@@ -25,6 +26,7 @@ _TEMPLATE = """\
 #define {NAME}_STATE_BYTES {state} /* kept from one call to the next */
 #define {NAME}_PARAMS_BYTES {params} /* {params_are} */
 #define {NAME}_PARAMS_EXTERNAL {is_external:d}
+#define {NAME}_PARAMS_TABLE_SIZE {table_size} /* for netbake_bind_params */
 #define {NAME}_THREADS {threads} /* the most that one call uses */
 
 {inputs}
@@ -55,7 +57,26 @@ netbake_status {name}_seed(const netbake_context *context, uint64_t seed);
 """
 
 
+def member_names(model: str, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> dict[str, list[str]]:
+    """The identifiers of the "inputs" and of the "outputs". None is one of the macros, which are named after them."""
+    clashes: set[str] = set()
+    while True:
+        members = {"inputs": c_names(inputs, clashes), "outputs": c_names(outputs, clashes)}
+        text = _TEMPLATE.replace("{NAME}", model.upper())
+        text += "\n" + _tensors(model, "input", [*inputs.values()], members["inputs"])
+        text += "\n" + _tensors(model, "output", [*outputs.values()], members["outputs"])
+        macros = set(re.findall(r"^#define (\w+)", text, re.MULTILINE))
+        if not (found := macros.intersection([*members["inputs"], *members["outputs"]])):
+            return members
+        clashes |= found
+
+
+def members_of(plan: Plan) -> dict[str, list[str]]:
+    return member_names(plan.name, *({tensor.name: tensor for tensor in side} for side in (plan.inputs, plan.outputs)))
+
+
 def write_header(plan: Plan) -> str:
+    members = members_of(plan)
     return _TEMPLATE.format(
         name=plan.name,
         NAME=plan.name.upper(),
@@ -64,18 +85,19 @@ def write_header(plan: Plan) -> str:
         params=plan.params_bytes,
         params_are=f"of {plan.name}.netbake.params" if plan.storage.is_external else "linked, and read-only",
         is_external=plan.storage.is_external,
+        table_size=1 + len(plan.params),
         threads=plan.threads,
         abi=abi.VERSION,
         profile=_profile(plan),
         seed=_SEED.format(name=plan.name) if plan.is_random else "",
-        inputs=_tensors(plan.name, "input", plan.inputs),
-        outputs=_tensors(plan.name, "output", plan.outputs),
+        inputs=_tensors(plan.name, "input", plan.inputs, members["inputs"]),
+        outputs=_tensors(plan.name, "output", plan.outputs, members["outputs"]),
     )
 
 
-def _tensors(model: str, role: str, tensors: Sequence[Tensor]) -> str:
+def _tensors(model: str, role: str, tensors: Sequence[Tensor], identifiers: Sequence[str]) -> str:
     macros, members = [], []
-    for tensor, identifier in zip(tensors, c_names(tensor.name for tensor in tensors), strict=True):
+    for tensor, identifier in zip(tensors, identifiers, strict=True):
         prefix = f"{model}_{role}_{identifier}".upper()
         macros.append(f"#define {prefix}_SIZE {tensor.size}")
         macros += [f"#define {prefix}_DIM{axis} {extent}" for axis, extent in enumerate(tensor.shape)]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import struct
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -13,8 +15,9 @@ from netbake.codegen.backend import back_end
 from netbake.codegen.data import Blob, Segment, write_segments
 from netbake.codegen.names import params_symbol
 from netbake.passes.codec import to_json
-from netbake.plan.params import FILE_HEADER_BYTES
+from netbake.plan.params import FILE_CHECKSUM_BYTES, FILE_HEADER_BYTES
 from netbake.plan.plan import Plan
+from netbake.target.cores import ALIGNMENT
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
 
@@ -32,12 +35,18 @@ def write_linked(path: Path, plan: Plan, values: Iterable[Array], cc: Sequence[s
 def write_external(path: Path, file: Path, plan: Plan, values: Iterable[Array], cc: Sequence[str]) -> None:
     """The object holds only the header that the file must start with, so retraining leaves it as it was."""
     target, (segments, header) = plan.base_target, _file_header(plan)
-    back_end(target).write_data_object(path, Blob(params_symbol(plan.name), segments, 8, None), header, target, cc)
+    blob = Blob(params_symbol(plan.name), segments, ALIGNMENT, None)  # netbake_bind_params passes it off as a file
+    back_end(target).write_data_object(path, blob, header, target, cc)
     order = back_end(target).byte_order(target, cc)
-    with file.open("wb") as output:
-        output.truncate(plan.params_bytes)
+    with file.open("w+b") as output:
+        output.truncate(plan.params_bytes - FILE_CHECKSUM_BYTES)
         write_segments(output, 0, segments, header, order)
         write_segments(output, 0, _segments(plan), values, order)
+        output.seek(0)
+        checksum = 0
+        while chunk := output.read(1 << 20):
+            checksum = zlib.crc32(chunk, checksum)
+        output.write(struct.pack(f"{order}I", checksum))
 
 
 def layout_hash(plan: Plan) -> bytes:

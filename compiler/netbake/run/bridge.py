@@ -7,10 +7,11 @@ its own pointer, so a trace calls it without passing through Python.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
@@ -18,6 +19,7 @@ import numpy as np
 
 from netbake.codegen.abi import DTYPE_CODES, NONE_CODE, POINTER_CODE, STRING_CODE, Status
 from netbake.errors import NetbakeError
+from netbake.target import Target
 from netbake.target.funcs import register_func, remove_func
 from netbake.target.generic import get_generic_func
 
@@ -63,6 +65,13 @@ class _Registry(ctypes.Structure):
     _fields_ = (("add", _Add), ("remove", _Remove), ("find", _Find))
 
 
+class _Target(ctypes.Structure):
+    """netbake_target."""
+
+    _fields_ = (("text", c_char_p), ("keys", c_char_p))
+
+
+_attached: list[ctypes.CDLL] = []
 # C may hold on to whatever it was given, so these are never emptied.
 _lent_functions: dict[int, Callable[..., Any]] = {}
 _lent_strings: dict[bytes, bytes] = {}
@@ -76,12 +85,28 @@ class _CFunction:
 
     def __call__(self, *args: object) -> Any:
         values, result = (_Value * len(args))(*map(_to_c, args)), _Value(NONE_CODE)
-        if status := _Callback(self.func.callback)(self.func.user, values, len(args), result):
+        with showing_target():
+            status = _Callback(self.func.callback)(self.func.user, values, len(args), result)
+        if status:
             raise explain(status, f'the C function "{self.__name__}" failed with status {status}')
         return _from_c(result)
 
 
+@contextlib.contextmanager
+def showing_target() -> Iterator[None]:
+    """Makes this thread's current target that of the C code which it calls."""
+    target, runtime = Target.current(), _attached[-1]
+    texts = () if target is None else (str(target).encode(), ",".join(target.keys).encode())
+    swapped = _Target(*(_lent_strings.setdefault(text, text) for text in texts))
+    runtime.netbake_swap_target(ctypes.byref(swapped))
+    try:
+        yield
+    finally:
+        runtime.netbake_swap_target(ctypes.byref(swapped))
+
+
 def attach(runtime: ctypes.CDLL) -> None:
+    _attached.append(runtime)
     runtime.netbake_use_registry(ctypes.byref(_HOOKS))
     atexit.register(runtime.netbake_use_registry, None)
 

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from netbake.errors import NetbakeError, blame
-from netbake.run import library
+from netbake.run import bridge, library
 
 
 def load_extension(*sources: str | os.PathLike[str]) -> None:
@@ -19,4 +19,5 @@ def load_extension(*sources: str | os.PathLike[str]) -> None:
     with blame(place=", ".join(os.fspath(source) for source in sources)):
         # The registry may point into it for as long as the runtime is there.
         [init] = library.load(paths, ["netbake_extension_init"], owner=library.runtime())
-        library.check_status(ctypes.CFUNCTYPE(ctypes.c_int)(init)())
+        with bridge.showing_target():
+            library.check_status(ctypes.CFUNCTYPE(ctypes.c_int)(init)())

@@ -7,13 +7,14 @@ import dataclasses
 import itertools
 import os
 import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from netbake.codegen.backend import back_end, compile_text
-from netbake.errors import NetbakeError
+from netbake.errors import NetbakeError, suggest
 from netbake.lowering import fit_to_machine, ir, lower
 from netbake.lowering.ir import LoopFunction, LoopKind, Module
 from netbake.lowering.signature import Arguments, Binds
@@ -90,6 +91,27 @@ class BuiltFunction:
         return view.store(given)
 
 
+class BuiltModule:
+    """Its functions by name. Calling it calls the only one."""
+
+    def __init__(self, module: Module, target: Target) -> None:
+        self._functions = {function.name: BuiltFunction(function, target) for function in module.functions}
+
+    def __getitem__(self, name: str) -> BuiltFunction:
+        if name not in self._functions:
+            raise NetbakeError(f'the module has no function "{name}"', hint=suggest(str(name), self._functions))
+        return self._functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __call__(self, *args: Any) -> None:
+        first, *others = self._functions
+        if others:
+            raise NetbakeError("the module has several functions", hint=f'Call one by name, as in built["{first}"](…).')
+        self._functions[first](*args)
+
+
 def _scalar(param: Scalar, given: Any) -> Any:
     number = given.item() if isinstance(given, np.generic | np.ndarray) and given.ndim == 0 else given
     if not isinstance(number, int | float):
@@ -114,11 +136,10 @@ def build(
     source: Schedule | Function | Module,
     args: Arguments | None = None,
     *,
-    target: Target | str | None = None,
+    target: Target | str | Mapping[str, Any] | None = None,
     name: str | None = None,
     binds: Binds | None = None,
-) -> BuiltFunction:
+) -> BuiltModule:
     """Lowers and compiles for `target`, or else the current target, or else this machine."""
     with Target((Target.current() or "native") if target is None else target) as chosen:
-        [function] = fit_to_machine(lower(source, args, name=name, binds=binds), chosen).functions
-        return BuiltFunction(function, chosen)
+        return BuiltModule(fit_to_machine(lower(source, args, name=name, binds=binds), chosen), chosen)

@@ -34,6 +34,7 @@ class Context(ctypes.Structure):
         ("state_bytes", ctypes.c_size_t),
         ("params", ctypes.c_void_p),
         ("params_bytes", ctypes.c_size_t),
+        ("params_table_", ctypes.c_void_p),
     )
 
 

@@ -22,6 +22,7 @@ from netbake.errors import NetbakeError, suggest
 from netbake.files import read_json, write_json
 from netbake.graph.builder import ImportedModel
 from netbake.run import library
+from netbake.run.params import Param, read_param
 from netbake.run.profile import Profile
 from netbake.target import Target
 from netbake.te import dtypes
@@ -42,8 +43,8 @@ class Model:
         self._pool, self._lock = library.Pool(self.report["threads"]), threading.Lock()
         arena, state = self._arena, self._state
         context = library.Context(arena.ctypes.data, arena.size, self._pool.address, state.ctypes.data, state.size)
-        if products.params is not None:
-            self._params = np.memmap(products.params, mode="r")
+        self._params = None if products.params is None else np.memmap(products.params, mode="r")
+        if self._params is not None:
             context.params, context.params_bytes = self._params.ctypes.data, self._params.size
         self._arguments = (
             ctypes.c_void_p(self._descriptor),
@@ -87,6 +88,20 @@ class Model:
         if self.report["random"]:
             with self._lock:
                 library.check_status(library.runtime().netbake_seed(*self._arguments[:2], ctypes.c_uint64(int(seed))))
+
+    def find_param(self, name: str) -> Param:
+        names = [param["name"] for param in self.report["params"]]
+        if name not in names:
+            holders = [f'"{param["name"]}"' for param in self.report["params"] if name in param["weights"]]
+            hint = f"That weight went into {', '.join(holders)}." if holders else suggest(str(name), names)
+            raise NetbakeError(f'the model has no parameter "{name}"', hint=hint)
+        return self.param_by_id(names.index(name))
+
+    def param_by_id(self, id: int) -> Param:
+        count = len(self.report["params"])
+        if not isinstance(id, int | np.integer) or not 0 <= id < count:
+            raise NetbakeError(f"the model has {count} parameters, and none has the id {id!r}")
+        return read_param(self._descriptor, int(id), self._params)
 
     def _check_names(self, inputs: Mapping[str, ArrayLike]) -> None:
         if not isinstance(inputs, Mapping):

@@ -74,6 +74,14 @@ class View:
         np.ndarray(shape, values.dtype, memory.view(np.uint8), strides=strides)[...] = values.reshape(shape)
         return memory
 
+    def load(self, memory: Array, shape: Sequence[int]) -> Array:
+        """A copy of the values that `store` was given."""
+        dims = sorted(self.dims, key=lambda dim: (dim.axis, -dim.unit))
+        whole = [math.prod(d.extent for d in dims if d.axis == axis) for axis in range(len(shape))]
+        extents, strides = [d.extent for d in dims], [d.stride * memory.itemsize for d in dims]
+        values = np.ndarray(extents, memory.dtype, memory.view(np.uint8), strides=strides).reshape(whole)
+        return np.array(values[tuple(map(slice, shape))])
+
 
 def _can_fail(at: Expr) -> bool:
     return at.reads_data or (isinstance(at, Op) and at.name == "check")

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from netbake.codegen.c.kernel import FRAME
 from netbake.codegen.c.text import FileText, FunctionText, string
-from netbake.codegen.entry import Code, Entry, Field, Struct, Symbol, Zeros
-from netbake.codegen.names import body_symbol, c_names, core_symbol, params_symbol, profile_symbol
+from netbake.codegen.entry import Code, Entry, Field, Struct, Symbol, Zeros, table_places
+from netbake.codegen.names import body_symbol, core_symbol, params_symbol, profile_symbol
 from netbake.plan.memory import Address
 from netbake.plan.plan import Plan
-from netbake.te import Tensor
 
 _BODY_PARAMS = f"{FRAME}, unsigned char *arena, const void *params, const void *const *inputs, void *const *outputs"
 _PROFILING = """\
@@ -28,7 +27,7 @@ def emit_entry(entry: Entry) -> str:
         _define(file, symbol, descriptor)
 
     run = FunctionText(file)
-    inputs, outputs = _array(run, "inputs", plan.inputs), _array(run, "outputs", plan.outputs)
+    inputs, outputs = (_array(run, struct, entry.members[struct]) for struct in ("inputs", "outputs"))
     run.do(f"return netbake_run(&{core_symbol(name)}, context, {inputs}, {outputs});")
     tensors = f"const {name}_inputs *inputs, const {name}_outputs *outputs"
     run.define(f"NETBAKE_HIDDEN netbake_status {name}_run(const netbake_context *context, {tensors})")
@@ -48,13 +47,16 @@ def emit_entry(entry: Entry) -> str:
 def _body(file: FileText, plan: Plan) -> None:
     [variant], code = plan.variants, FunctionText(file)
     code.do("int32_t status = NETBAKE_OK;")
+    if places := table_places(plan):
+        code.do("const void *const *table = (*(const netbake_context *const *)(const void *)frame)->params_table_;")
+        code.do("if (table && table[0] != params) table = NULL;")
     profile = f"&{profile_symbol(plan.name)}"
     if plan.profile:
         file.declare(_PROFILING)
         code.do(f"uint64_t start = netbake_profile_begin({profile});")
     with code.declaring("frame", "arena", "params", "inputs", "outputs", *["start"] * plan.profile):
         for number, (call, symbol) in enumerate(zip(plan.memory.calls, variant.symbols, strict=True)):
-            pointers = [_pointer(address) for address in (call.scratch, *call.arguments)]
+            pointers = [_pointer(address, places) for address in (call.scratch, *call.arguments)]
             file.declare(f"NETBAKE_HIDDEN int32_t {symbol}({FRAME}{', void *' * len(pointers)});")
             code.do(f"if (!status) status = {symbol}(frame, {', '.join(pointers)});")
             if plan.profile:
@@ -63,17 +65,19 @@ def _body(file: FileText, plan: Plan) -> None:
     code.define(f"static int32_t {body_symbol(plan.name)}({_BODY_PARAMS})")
 
 
-def _pointer(address: Address) -> str:
+def _pointer(address: Address, places: Mapping[int, int]) -> str:
+    if address.space == "params" and places:
+        return f"table ? (char *)table[{places[address.offset]}] : (char *)params + {address.offset}"
     base = f"{address.space}[{address.number}]" if address.space in ("inputs", "outputs") else address.space
     return f"(char *){base} + {address.offset}" if address.offset else f"(char *){base}"
 
 
-def _array(code: FunctionText, struct: str, tensors: Sequence[Tensor]) -> str:
+def _array(code: FunctionText, struct: str, identifiers: Sequence[str]) -> str:
     """The members of the struct of inputs or outputs, as the array that netbake_run takes."""
-    if not tensors:
+    if not identifiers:
         code.do(f"(void){struct};")
         return "NULL"
-    members = ", ".join(f"{struct}->{member}" for member in c_names(tensor.name for tensor in tensors))
+    members = ", ".join(f"{struct}->{member}" for member in identifiers)
     return f"{struct} ? ({'const ' * (struct == 'inputs')}void *const[]){{{members}}} : NULL"
 
 

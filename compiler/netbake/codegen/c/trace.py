@@ -14,7 +14,8 @@ struct netbake_value {
   uint32_t type;
   union { int64_t int64; int32_t int32; float float32; double float64; const char *string; void *pointer; } as;
 };
-int32_t netbake_trace(const struct netbake_frame *, const char *, const char *, struct netbake_value *, size_t);"""
+int32_t netbake_trace_for(const struct netbake_frame *, const char *, const char *, const char *,
+                          struct netbake_value *, size_t);"""
 
 
 def call_action(exprs: Expressions, trace: Traced, target: Target) -> tuple[Value, Value]:
@@ -29,7 +30,6 @@ def call_action(exprs: Expressions, trace: Traced, target: Target) -> tuple[Valu
     ]
     args = code.fresh("args")
     code.do(f"struct netbake_value {args}[] = {{{', '.join(values)}}};")
-    status = code.let(
-        "int32", f"netbake_trace(frame, {string(call.action)}, {string(call.keys)}, {args}, {len(values)})"
-    )
+    texts = ", ".join(map(string, (call.action, call.target, call.keys)))
+    status = code.let("int32", f"netbake_trace_for(frame, {texts}, {args}, {len(values)})")
     return status, Value(f"{args}[{len(values) - 1}].as.{trace.dtype}")

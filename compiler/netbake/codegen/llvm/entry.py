@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from netbake.codegen.abi import Status
-from netbake.codegen.entry import Code, Entry, Field, Struct, Symbol, Zeros
+from netbake.codegen.abi import PARAMS_TABLE_MEMBER, Status
+from netbake.codegen.entry import Code, Entry, Field, Struct, Symbol, Zeros, table_places
 from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted
 from netbake.codegen.names import body_symbol, core_symbol, params_symbol, profile_symbol
 from netbake.errors import NetbakeError
@@ -53,9 +53,10 @@ def _body(module: ModuleText, plan: Plan) -> None:
 
 def _calls(code: FunctionText, plan: Plan, symbols: Sequence[str]) -> None:
     profile = Value("ptr", f"@{profile_symbol(plan.name)}")
+    pointer_to = _addressing(code, plan)
     start = code.call("i64", "netbake_profile_begin", [profile]) if plan.profile else None
     for number, (call, symbol) in enumerate(zip(plan.memory.calls, symbols, strict=True)):
-        pointers = [_pointer(code, address) for address in (call.scratch, *call.arguments)]
+        pointers = [pointer_to(address) for address in (call.scratch, *call.arguments)]
         status = code.call("i32", symbol, [Value("ptr", "%frame"), *pointers])
         failed, passed = code.fresh("failed"), code.fresh("passed")
         code.do(f"br {code.let('i1', f'icmp ne {status}, {Status.OK}')}, label %{failed}, label %{passed}")
@@ -65,6 +66,30 @@ def _calls(code: FunctionText, plan: Plan, symbols: Sequence[str]) -> None:
         if start is not None:
             start = code.call("i64", "netbake_profile_record", [profile, code.module.size(number), start])
     code.do(f"ret i32 {Status.OK}")
+
+
+def _addressing(code: FunctionText, plan: Plan) -> Callable[[Address], Value]:
+    """External parameters are in the table of netbake_bind_params, if that is in force, and else in the file."""
+    if not (places := table_places(plan)):
+        return lambda address: _pointer(code, address)
+    frame = Value("ptr", "%frame")
+
+    def element(array: Value, number: int, is_there: Value | None = None) -> Value:
+        """Where there is no array it reads the frame instead, which spares a branch."""
+        place = code.offset(array, "ptr", code.module.size(number))
+        place = code.let("ptr", f"select {is_there}, {place}, {frame}") if is_there else place
+        return code.let("ptr", f"load ptr, {place}")
+
+    table = element(element(frame, 0), PARAMS_TABLE_MEMBER)
+    is_bound = code.let("i1", f"icmp eq {element(table, 0, code.let('i1', f'icmp ne {table}, null'))}, %params")
+
+    def pointer_to(address: Address) -> Value:
+        usual = _pointer(code, address)
+        if address.space != "params":
+            return usual
+        return code.let("ptr", f"select {is_bound}, {element(table, places[address.offset], is_bound)}, {usual}")
+
+    return pointer_to
 
 
 def _pointer(code: FunctionText, address: Address) -> Value:

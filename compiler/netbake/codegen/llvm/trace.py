@@ -25,5 +25,5 @@ def call_action(exprs: Expressions, frame: Value, trace: Traced) -> tuple[Value,
         places = [code.let("ptr", f"getelementptr {_TAGGED}, {args}, i32 {number}, i32 {field}") for field in (0, 1)]
         code.do(f"store i32 {tag}, {places[0]}")
         code.do(f"store {value}, {places[1]}")
-    operands = [frame, string(call.action), string(call.keys), args, module.size(len(call.args))]
-    return code.call("i32", "netbake_trace", operands), code.let(value.type, f"load {value.type}, {places[1]}")
+    operands = [frame, *map(string, (call.action, call.target, call.keys)), args, module.size(len(call.args))]
+    return code.call("i32", "netbake_trace_for", operands), code.let(value.type, f"load {value.type}, {places[1]}")
