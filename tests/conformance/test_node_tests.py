@@ -27,7 +27,7 @@ REFUSED = dict(line.split() for line in Path(__file__).with_name("refused.txt").
 # These ask for more digits than their own arithmetic has: log(1 + 1e-18), or a zero that is someone else's rounding
 # error. They are held to the precision of the type, relative to the largest output.
 ROUNDED = re.compile(
-    r"test_(logsoftmax_small_log_probability_.*_expanded.*|dft_inverse(_opset19)?|attention_4d_causal_fp16_expanded)"
+    r"test_(logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?|dft_inverse(_opset19)?)"
 )
 
 # The stored result counts places beyond the padding in the divisor. ONNX Runtime and PyTorch do not.

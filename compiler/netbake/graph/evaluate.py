@@ -9,7 +9,7 @@ import numpy as np
 
 from netbake.graph.builder import Loader
 from netbake.graph.ir import Graph, Node, tensors_among
-from netbake.te import Tensor, dtypes
+from netbake.te import Tensor, dtypes, semantics
 from netbake.te.dtypes import Array
 from netbake.te.evaluator import run_blocks
 from netbake.te.function import collect_blocks
@@ -22,16 +22,22 @@ def run_nodes(
     kept = [*graph.outputs.values(), *(after for _, after in graph.state.values())]
     uses = collections.Counter([*kept, *(value for node in graph.nodes for value in tensors_among(node.inputs))])
     values.update((value, weights[value]()) for value in kept if value in weights)
+    widened: dict[Tensor, Tensor] = {}  # stand-ins for the 16-bit values that are held as float32
     for node in graph.nodes:
-        inputs, formulas = tensors_among(node.inputs), node.expand()
-        given = {value: weights[value]() if value in weights else values[value] for value in inputs}
+        inputs = tensors_among(node.inputs)
+        formulas = node.expand([widened.get(x, x) if isinstance(x, Tensor) else x for x in node.inputs])
+        given = {widened.get(value, value): weights[value]() if value in weights else values[value] for value in inputs}
         results = run_blocks(collect_blocks(formulas), given, formulas)
         values.update(zip(node.outputs, results, strict=True))
+        for value, formula in zip(node.outputs, formulas, strict=True):
+            if formula.dtype != value.dtype:
+                widened[value] = Tensor(value.name, value.shape, formula.dtype)
         yield node, results
         for value in inputs:
             uses[value] -= 1
             if not uses[value]:
                 values.pop(value, None)
+    values.update((x, semantics.apply("cast", [values[x]], x.dtype)) for x in kept if x in widened)
 
 
 def evaluate_graph(

@@ -32,12 +32,22 @@ class Node:
     layer: str
 
     def expand(self, inputs: Sequence[Argument] | None = None) -> list[Tensor]:
-        """The outputs as formulas of the node's inputs, or of others in their place."""
+        """The outputs as formulas of the node's inputs, or of others in their place.
+
+        Between operators that compute in float32, a 16-bit float stays float32, as it does in ONNX Runtime. So inputs
+        and outputs may be wider than the graph says, and whatever else reads an output must round it.
+        """
         with blame(layer=self.layer):
             operator = find_operator(self.op, self.opset)
             if operator is None:
                 raise NetbakeError(f'unknown operator "{self.op}"')
-            return operator(self.inputs if inputs is None else inputs, self.attributes, len(self.outputs))
+            arguments, originals = list(self.inputs if inputs is None else inputs), {}
+            for position, (x, declared) in enumerate(zip(arguments, self.inputs, strict=True)):
+                if isinstance(x, Tensor) and isinstance(declared, Tensor):
+                    typed = x.astype(dtypes.widened(declared.dtype) if operator.widens else declared.dtype)
+                    arguments[position], originals[typed] = typed, x
+            # What an operator only hands on, as a Cast to the same type does, is not rounded.
+            return [originals.get(y, y) for y in operator(arguments, self.attributes, len(self.outputs))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +70,7 @@ class Graph:
         for node in self.nodes:
             arguments = [formulas[x] if isinstance(x, Tensor) else x for x in node.inputs]
             formulas.update(zip(node.outputs, node.expand(arguments), strict=True))
-        return [formulas[output] for output in self.outputs.values()]
+        return [formulas[output].astype(output.dtype) for output in self.outputs.values()]
 
     def to_json(self) -> Json:
         sources = [*self.inputs.values(), *(before for before, _ in self.state.values()), *self.weights]

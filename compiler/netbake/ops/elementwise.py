@@ -97,7 +97,7 @@ _variadic("Min", _extreme(te.minimum))
 _variadic("Sum", lambda xs: sum(xs[1:], xs[0]))
 
 
-@operator("Where", widens=False)
+@operator("Where")
 def where(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     return te.where(condition, chosen, otherwise)
 

@@ -127,7 +127,7 @@ def expand(graph: Graph, *, for_size: bool, trace: Sequence[str] = ()) -> Progra
         tensors.update(zip(node.outputs, formulas, strict=True))
         add(formulas, (node,))
     for value in [*graph.outputs.values(), *(after for _, after in graph.state.values())]:
-        program.outputs.append(te.elementwise(lambda x: x, tensors.get(value, value), name="output"))
+        program.outputs.append(te.elementwise(Expr.astype, tensors.get(value, value), value.dtype, name="output"))
         add(program.outputs[-1:], ())
     return program
 
