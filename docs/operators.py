@@ -44,9 +44,7 @@ def rows(name: str) -> list[str]:
 
 def render() -> str:
     built_in = [
-        name
-        for name in operator_names()
-        if operator_versions(name)[0].function.__module__.startswith("netbake.") and not name.startswith("netbake.")
+        name for name in operator_names() if operator_versions(name)[0].is_built_in and not name.startswith("netbake.")
     ]
     schemas = onnx.defs.get_all_schemas_with_history()
     standard = {schema.name for schema in schemas if not schema.domain and schema.since_version <= NEWEST_OPSET}

@@ -14,7 +14,10 @@ import netbake
 from netbake import NetbakeError
 from netbake.driver.pipeline import Options, compile_source
 from netbake.driver.plugins import plugged_in
+from netbake.frontend.layers import find_layer_type
+from netbake.scopes import isolated
 from support import needs
+from support.onnx_graphs import one_node, run_evaluator
 from support.specs import Project, assert_close, noise
 
 EXAMPLE = needs.ROOT / "models" / "custom_op"
@@ -220,3 +223,17 @@ def test_a_build_keeps_models_apart_in_one_worker_and_redoes_what_an_edit_change
     compiled, printed, log = build()
     assert (compiled, printed) == (["a_scale"], "-5 3")
     assert not re.search(r"netbake \w+ b", log)
+
+
+def test_a_plugin_comes_before_a_built_in_operator_whose_name_differs_only_in_case():
+    with isolated():
+        netbake.operator("scale")(lambda x: x + 1)
+        assert [find_layer_type(op, 21).operator.is_built_in for op in ("SCALE", "onnx.Scale")] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["Scale", "com.microsoft.Gelu", "Clip"])
+def test_a_plugin_replaces_a_built_in_operator(name):
+    model, inputs = one_node(name, X)
+    with isolated():
+        netbake.operator(name)(lambda x: x + 1)
+        assert_close(run_evaluator(model, inputs)[0], X + 1)

@@ -47,6 +47,10 @@ class Operator:
     function: Callable[..., Tensor | Sequence[Tensor]]
     widens: bool
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.function.__module__.startswith("netbake.")
+
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function, eval_str=True)
@@ -146,16 +150,18 @@ def operator(name: str, *, since: int = 1, widens: bool = True) -> Callable[[F],
     """Registers the meaning that an operator has from opset `since` on. Outside ONNX's domain it is "domain.Name".
 
     Unless `widens` is false, the function sees 16-bit floats as float32. If the first float among its inputs was one,
-    its float32 results are rounded back to that type.
+    its float32 results have that type in the graph. See `Node.expand` for when they are rounded.
     """
     if not isinstance(name, str) or not name:
         raise NetbakeError(f"operator takes a name, not {name!r}", hint='As in @netbake.operator("com.example.Snake").')
 
     def register(function: F) -> F:
-        versions = _OPERATORS.entries.get(name, {})
+        added, versions = Operator(name, since, function, widens), _OPERATORS.entries.get(name, {})
+        if not added.is_built_in:  # a plugin must keep working when netbake gains the operator that it supplied
+            versions = {start: old for start, old in versions.items() if start < since or not old.is_built_in}
         if since in versions:
             raise NetbakeError(f'the operator "{name}" is already defined for opset {since}')
-        _OPERATORS.add({name: {**versions, since: Operator(name, since, function, widens)}})
+        _OPERATORS.add({name: {**versions, since: added}})
         return function
 
     return register
