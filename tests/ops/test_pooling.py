@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 
 from netbake import NetbakeError
-from support.onnx_graphs import assert_matches_onnxruntime, imported, noise, one_node, run_compiled
+from support.onnx_graphs import (
+    assert_matches_onnxruntime,
+    assert_same,
+    imported,
+    noise,
+    one_node,
+    run_compiled,
+    run_evaluator,
+    run_onnxruntime,
+)
 
 WINDOWS = [
     {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 2, 1]},
@@ -21,6 +30,37 @@ WINDOWS = [
 )
 def test_windows(op, attributes, window):
     assert_matches_onnxruntime(*one_node(op, noise(2, 3, 8, 7), opset=22, **attributes, **window))
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"kernel_shape": [7, 7], "strides": [7, 7]},
+        {"kernel_shape": [7, 2], "strides": [4, 1], "pads": [1, 0, 1, 0]},
+        {"kernel_shape": [5, 2], "strides": [4, 2], "ceil_mode": 1},
+        {"kernel_shape": [4, 2]},  # which has no position at all
+    ],
+)
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        *((op, {}) for op in ("MaxPool", "AveragePool", "LpPool")),
+        *(("AveragePool", {"count_include_pad": 1, "opset": opset}) for opset in (11, 19)),
+    ],
+)
+def test_a_window_larger_than_the_input(op, attributes, window):
+    model, inputs = one_node(op, noise(2, 3, 3, 5), **attributes, **window)
+    expected = run_onnxruntime(model, inputs)
+    assert_same(run_evaluator(model, inputs), expected)
+    if op == "MaxPool" or attributes.get("opset") == 19:
+        assert_same(run_compiled(model, inputs), expected)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "Conv", "ConvTranspose"])
+def test_an_empty_auto_pad_leaves_the_pads_in_force(op):
+    given = [noise(1, 2, 5), *([noise(2, 2, 3)] if "Conv" in op else [])]
+    model, inputs = one_node(op, *given, kernel_shape=[3], pads=[1, 2], auto_pad="")
+    assert_same(run_evaluator(model, inputs), run_onnxruntime(*one_node(op, *given, kernel_shape=[3], pads=[1, 2])))
 
 
 @pytest.mark.parametrize("storage_order", [0, 1])
@@ -54,6 +94,7 @@ def test_global_pools(op, shape):
     [
         ("MaxPool", {"kernel_shape": [2]}, "expected batch, channels and 1 spatial axes"),
         ("AveragePool", {"kernel_shape": [2, 2], "pads": [1, 1]}, "pads must be 4 integers"),
+        ("MaxPool", {"kernel_shape": [9, 2]}, "a window of 9 does not fit axis 2"),
         ("GlobalLpPool", {"p": 0}, "p must be positive"),
     ],
 )

@@ -66,6 +66,8 @@ IMAGE = [levels(2, 3, 5, 7), *A]
         ("QLinearMatMul", [levels(2, 3, 19), *A, *WEIGHT, *Y], {}),
         ("com.microsoft.QGemm", [levels(3, 19), *A, *WEIGHT, noise(5, dtype="int32"), *Y], {"alpha": 0.7}),
         ("com.microsoft.QGemm", [levels(19, 3), *A, *WEIGHT], {"transA": 1}),
+        ("com.microsoft.QGemm", [levels(3, 19), *A, *WEIGHT, None, Y[0]], {}),
+        ("com.microsoft.QGemm", [levels(3, 19), *A, *WEIGHT, None, None, Y[1]], {}),
         ("com.microsoft.DynamicQuantizeMatMul", [noise(3, 19), *WEIGHT, noise(5)], {}),
         ("com.microsoft.MatMulIntegerToFloat", [levels(3, 19), WEIGHT[0], A[0], WEIGHT[1], A[1]], {}),
         ("com.microsoft.QLinearAdd", [*IMAGE, levels(3, 1, 1), *B, *Y], {}),
@@ -81,6 +83,15 @@ IMAGE = [levels(2, 3, 5, 7), *A]
 )
 def test_quantised_operators(op, given, attributes):
     assert_matches_onnxruntime(*one_node(op, *given, **attributes))
+
+
+@pytest.mark.parametrize("count_include_pad", [0, 1])
+@pytest.mark.parametrize("channels_last", [0, 1])
+def test_qlinear_average_pool_may_count_taps_beyond_the_padding(count_include_pad, channels_last):
+    window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 0, 0, 0], "ceil_mode": 1}
+    flags = {"count_include_pad": count_include_pad, "channels_last": channels_last}
+    given = [levels(1, 5, 5, 6) if not channels_last else levels(1, 5, 6, 3), *A, *B]
+    assert_matches_onnxruntime(*one_node("com.microsoft.QLinearAveragePool", *given, **window, **flags))
 
 
 def test_absent_zero_points_are_zero():

@@ -7,10 +7,10 @@ from typing import Any
 
 from netbake import te
 from netbake.errors import NetbakeError
-from netbake.ops.checks import expect_choice, expect_rank, expect_shape
+from netbake.ops.checks import expect_rank, expect_shape
 from netbake.ops.registry import Static, forwards_to, operator
 from netbake.ops.slicing import take_ranges
-from netbake.ops.window import AUTO_PADS, Window, WindowAxis, per_axis, plan_window
+from netbake.ops.window import Window, WindowAxis, padding_rule, per_axis, plan_window
 from netbake.te import Expr, Tensor, index
 
 # In Col2Im, a pixel that tries every tap finds one in this many. With AVX-512 that is twice as quick as an update at 9,
@@ -99,7 +99,7 @@ def conv_transpose(
 ) -> Tensor:
     kernel = kernel_of(weight, kernel_shape)
     rank = len(kernel)
-    expect_choice("auto_pad", auto_pad, AUTO_PADS)
+    auto_pad = padding_rule(auto_pad)
     expect_shape("the input", x, ["batch", weight.shape[0], *["size"] * rank])
     if group < 1 or x.shape[1] % group:
         raise NetbakeError(f"{x.shape[1]} channels do not make {group} equal groups")

@@ -133,6 +133,6 @@ def qgemm(
     weight = subtract_zero_point(b, spread("b_zero_point", b_zero, b.shape, 0 if transB else 1))
     total = gemm(subtract_zero_point(a, _zero(a_zero)), weight, c, transA=transA, transB=transB)
     scale = single("a_scale", a_scale) * alpha * spread("b_scale", b_scale, total.shape, -1)
-    if y_scale is None or y_zero is None:
-        return total.astype(scale.dtype) * scale
-    return _requantize(total, scale, y_scale, y_zero)
+    factor = scale if y_scale is None else scale / single("y_scale", y_scale)
+    y = total.astype(factor.dtype) * factor
+    return y if y_zero is None else round_to(y, _zero(y_zero), y_zero.dtype)

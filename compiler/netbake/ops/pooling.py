@@ -1,7 +1,7 @@
 """Pools: reductions over a sliding window, or over all spatial axes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,10 +15,13 @@ from netbake.te import Expr, Tensor, dtypes, index
 from netbake.te.expr import Var
 from netbake.te.tensor import data_index
 
+# The taps that an average counts: those on the input, those on its padding too, or even those beyond the padding.
+Divisor = Literal["input", "padded", "window"]
+
 
 @forwards_to(plan_window)
 def pool_window(x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, **window: Any) -> Window:
-    return plan_window(x, kernel_shape, bool(ceil_mode), **window)
+    return plan_window(x, kernel_shape, bool(ceil_mode), may_overhang=True, **window)
 
 
 def pool(x: Tensor, window: Window, combine: Callable[[Expr, list[Var]], Expr], padding: float) -> Tensor:
@@ -85,9 +88,21 @@ def max_unpool(
 
 @operator("AveragePool")
 @forwards_to(pool_window)
+def average_pool_before_19(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
+    """In ONNX Runtime, the two versions differ for a window that is wider than the padded input."""
+    padded: Divisor = "padded" if attributes.get("ceil_mode") else "window"
+    return average(x, padded if count_include_pad else "input", **attributes)
+
+
+@operator("AveragePool", since=19)
+@forwards_to(pool_window)
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
+    return average(x, "padded" if count_include_pad else "input", **attributes)
+
+
+def average(x: Tensor, divisor: Divisor, **attributes: Any) -> Tensor:
     window = pool_window(x, **attributes)
-    counts = [_taps_counted(axis, with_padding=bool(count_include_pad)) for axis in window.axes]
+    counts = [_taps_counted(axis, divisor) for axis in window.axes]
 
     def share(*at: Expr) -> Expr:
         count = te.const(1, x.dtype)
@@ -98,9 +113,11 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) ->
     return pool(x, window, te.sum, 0) * te.compute(window.shape, share, name="share")
 
 
-def _taps_counted(axis: WindowAxis, *, with_padding: bool) -> dtypes.Array:
-    """How many taps count at each position of the window. What `ceil_mode` adds beyond the padding never counts."""
-    start, end = (-axis.before, axis.extent + axis.after) if with_padding else (0, axis.extent)
+def _taps_counted(axis: WindowAxis, divisor: Divisor) -> dtypes.Array:
+    """How many taps count at each position of the window."""
+    if divisor == "window":
+        return np.full(axis.positions, axis.kernel)
+    start, end = (-axis.before, axis.extent + axis.after) if divisor == "padded" else (0, axis.extent)
     origins = np.arange(axis.positions) * axis.stride - axis.before
     first, last = -((origins - start) // axis.dilation), (end - 1 - origins) // axis.dilation
     return np.asarray(np.minimum(last + 1, axis.kernel) - np.maximum(first, 0)).clip(0)

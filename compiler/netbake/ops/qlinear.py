@@ -122,5 +122,6 @@ def qlinear_average_pool(
     **attributes: Any,
 ) -> Tensor:
     channels = -1 if channels_last else 1
-    y = pooling.average_pool(_move_channels(_dequantize(x, x_scale, x_zero), channels, 1), **attributes)
+    divisor: pooling.Divisor = "window" if attributes.pop("count_include_pad", 0) else "input"
+    y = pooling.average(_move_channels(_dequantize(x, x_scale, x_zero), channels, 1), divisor, **attributes)
     return _quantize(_move_channels(y, 1, channels), y_scale, y_zero, x)

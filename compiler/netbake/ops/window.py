@@ -11,8 +11,6 @@ from netbake.ops.checks import expect_choice
 from netbake.te import Expr, Tensor
 from netbake.te.expr import Var
 
-AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-
 
 @dataclass(frozen=True)
 class WindowAxis:
@@ -65,20 +63,28 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) ->
     return values
 
 
+def padding_rule(auto_pad: str) -> str:
+    """Some exporters write "" for "NOTSET"."""
+    expect_choice("auto_pad", auto_pad or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    return auto_pad or "NOTSET"
+
+
 def plan_window(
     x: Tensor,
     kernel: Sequence[int],
     ceil_mode: bool = False,
+    may_overhang: bool = False,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Window:
+    """With `may_overhang`, a window wider than the padded input counts its positions as ONNX Runtime's pools do."""
     rank = len(kernel)
     if x.ndim != rank + 2:
         raise NetbakeError(f"the input has shape {list(x.shape)}, expected batch, channels and {rank} spatial axes")
-    expect_choice("auto_pad", auto_pad, AUTO_PADS)
+    auto_pad = padding_rule(auto_pad)
     kernel, pads = per_axis("the kernel", kernel, rank, 1), per_axis("pads", pads, 2 * rank, 0)
     strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
     axes = []
@@ -89,10 +95,11 @@ def plan_window(
             total = max((extent - 1) // stride * stride + width - extent, 0)
             before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             after = total - before
-        positions = (extent + before + after - width + (stride - 1 if ceil_mode else 0)) // stride + 1
+        slack = extent + before + after - width
+        positions = (slack + (stride - 1 if ceil_mode or (may_overhang and slack < 0) else 0)) // stride + 1
         if ceil_mode and (positions - 1) * stride >= extent + before:
             positions -= 1  # a window may not start in the padding at the end
-        if positions < 1:
+        if positions < (0 if may_overhang else 1):
             raise NetbakeError(f"a window of {width} does not fit axis {axis + 2} of the input {list(x.shape)}")
         axes.append(WindowAxis(extent, kernel[axis], stride, dilations[axis], before, after, positions))
     return Window(tuple(axes))

@@ -115,6 +115,7 @@ def test_global_avg_pool_keeps_its_axes(run_layer, shape):
         ("conv2d, channels: 2, kernel: 3, padding: 6, padding_mode: reflect", "padding of 6 is too much"),
         ("conv2d, channels: 2, kernel: 3, padding: 7, padding_mode: circular", "padding of 7 is too much"),
         ("conv2d, channels: 2, kernel: 3, padding_mode: reflected", 'Did you mean "reflect"'),
+        ("avg_pool2d, kernel: 7", "a window of 7 does not fit axis 2"),
         ("max_pool2d, kernel: 3, padding: 2", "more than half of the kernel"),
     ],
 )

@@ -10,6 +10,7 @@ from netbake.errors import NetbakeError
 from netbake.frontend.layers.layer import Layer, built_in, expect_floats
 from netbake.frontend.spec.values import Count, Extent, as_list, lower_case
 from netbake.ops.registry import forwards_to
+from netbake.ops.window import plan_window
 from netbake.te import Tensor
 
 
@@ -119,8 +120,10 @@ def _define_pool(name: str, rank: int, op: str, **attributes: int) -> None:
         taps, pads = _per_axis(x, "kernel", kernel), _per_axis(x, "padding", padding)
         if any(2 * pad > size for pad, size in zip(pads, taps, strict=True)):
             raise NetbakeError(f"the padding {list(pads)} is more than half of the kernel {list(taps)}")
-        window = {"strides": _per_axis(x, "stride", stride or kernel), "dilations": _per_axis(x, "dilation", dilation)}
-        return layer.call(op, x, kernel_shape=taps, pads=pads * 2, ceil_mode=int(ceil_mode), **window, **attributes)
+        window: dict[str, Any] = {"strides": _per_axis(x, "stride", stride or kernel), "pads": pads * 2}
+        window["dilations"] = _per_axis(x, "dilation", dilation)
+        plan_window(x, taps, ceil_mode, **window)  # refuses a window that does not fit, as PyTorch does and ONNX not
+        return layer.call(op, x, kernel_shape=taps, ceil_mode=int(ceil_mode), **window, **attributes)
 
 
 @built_in("global_avg_pool")
