@@ -92,7 +92,8 @@ def _import_for(model: onnx.ModelProto, feed: Feed) -> ImportedModel:
     values = {name: feed[name] for name in sorted(feed.keys() - free_inputs(model.graph))}
     while True:
         try:
-            result = import_proto(model, shapes=shapes, values=values, locate=_no_file)
+            # The start of a Slice decides its shape too, if the end of the axis cuts it short.
+            result = import_proto(model, shapes=shapes, values=values, locate=_no_file, constant_slices=True)
             return result.builder.finish(result.inputs, result.outputs)
         except NotConstantError as error:
             values |= {name: feed[name] for name in error.inputs}

@@ -11,8 +11,9 @@ from typing import Any
 from netbake import te
 from netbake.errors import NetbakeError, blame, suggest
 from netbake.graph.ir import COUNTER, Graph, Labels, Node, tensors_among
+from netbake.graph.symbolic import fixed_value
 from netbake.ops.registry import Argument, Operator, find_operator, operator_names
-from netbake.te import Tensor
+from netbake.te import Expr, Tensor
 from netbake.te.dtypes import Array
 from netbake.te.evaluator import run_blocks
 from netbake.te.expr import Op
@@ -115,6 +116,10 @@ class GraphBuilder:
         if self._counter in varying:
             raise NetbakeError(f"{what} must be known at build time, but depends on random numbers")
         raise NotConstantError(what, [source.name for source in varying if source not in self._formulas])
+
+    def fixed_value(self, expr: Expr) -> int | None:
+        """What an integer expression of the graph's values comes to, if that is the same in every run."""
+        return fixed_value(expr, self._formulas, lambda x: self.value_of(x) if self.is_constant(x) else None)
 
     def value_of(self, constant: Tensor) -> Array:
         """Computes a constant now."""

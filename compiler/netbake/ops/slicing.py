@@ -11,6 +11,7 @@ from netbake.ops.checks import expect_choice, integers, scalar
 from netbake.ops.registry import Static, operator
 from netbake.ops.shapes import distinct_axes
 from netbake.te import Expr, Tensor
+from netbake.te.tensor import data_index
 
 
 def replaced(at: Sequence[Expr], axis: int, *positions: Expr | int) -> list[Expr | int]:
@@ -54,6 +55,21 @@ def slice_(x: Tensor, starts: Static, ends: Static, axes: Static | None = None, 
         # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
         ranges[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
     return take_ranges(x, ranges)
+
+
+@operator("netbake.SliceFrom", widens=False)
+def slice_from(x: Tensor, start: Tensor, *, axis: int, distance: int, step: int) -> Tensor:
+    """Slices from `start` to `start + distance`. A start at which Slice would give another length fails the run."""
+    positions = range(0, distance, step)
+    lowest, span = min(0, positions[-1]), abs(positions[-1])
+
+    def corner(first: Expr) -> Expr:
+        wraps = (first < 0) ^ (first + distance < 0)  # just one of the bounds counts from the end
+        return te.where(wraps, -1, te.where(first < 0, first + x.shape[axis], first) + lowest)
+
+    offset = data_index("check", te.elementwise(corner, start.astype("int64"), name="start")[()], x.shape[axis] - span)
+    shape = resized(x.shape, axis, len(positions))
+    return te.compute(shape, lambda *at: x[replaced(at, axis, offset + at[axis] * step - lowest)], name="slice")
 
 
 @operator("Split", widens=False)

@@ -177,3 +177,24 @@ def test_sequences_never_enter_the_graph():
     x = noise(5, 2)
     assert not any("Sequence" in op for op in operators(model))
     assert_gives(model, {"x": x}, [np.concatenate([-x[2:4], x[4:], -x[4:]]), np.array(4)])
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("state", ["Add(s, f)", "Concat <axis = 0> (s, f)"], ids=["repeated", "unrolled"])
+def test_a_counter_and_a_condition_declared_as_vectors(state, count):
+    text = f"""g (float[1] x) => (y, steps, flags) {{
+        y, steps, flags = Loop (count, "", x) <body = b (int64[1] i, bool[1] c, float[?] s) => (d, t, j, k) {{
+            f = Cast <to = 1> (i)  d = Identity(c)  t = {state}  j = Identity(i)  k = Not(c)
+        }}>
+    }}"""
+    assert_matches_onnxruntime(parse(text, count=count), {"x": noise(1)})
+
+
+def test_a_counter_declared_as_a_vector_in_a_loop_that_data_ends():
+    text = """g (float[2] x) => (y) {
+        y = Loop (count, yes, x) <body = b (int64[1] i, bool[1] c, float[2] s) => (bool[1] d, float[2] t) {
+            f = Cast <to = 1> (i)  pair = Concat <axis = 0> (f, f)  t = Add(s, pair)
+            m = ReduceMax(t)  d = Less(m, most)
+        }>
+    }"""
+    assert_matches_onnxruntime(parse(text, count=9, yes=[True], most=np.float32(5)), {"x": noise(2)})

@@ -14,6 +14,7 @@ from support.onnx_graphs import (
     one_node,
     parse,
     run_evaluator,
+    run_onnxruntime,
 )
 
 
@@ -160,3 +161,40 @@ def test_inputs_and_outputs_must_be_tensors_of_numbers():
     assert "x: the element type string" in refusal(parse("g (string[2] x) => (string[2] y) { y = Identity(x) }"))
     assert "must be a tensor" in refusal(parse("g (seq(float[2]) x) => (int64 y) { y = SequenceLength(x) }"))
     assert "must be a tensor" in refusal(parse("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }"))
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+@pytest.mark.parametrize("outputs", [["a", ""], ["", "a"], ["", "a", ""], ["a", "", ""]])
+def test_outputs_without_a_name_count_as_parts_of_a_split(outputs, opset):
+    inputs = {"x": noise(6, 2)}
+    model = make_model([onnx.helper.make_node("Split", ["x"], outputs)], inputs, {}, ["a"], opset)
+    assert_same(run_evaluator(model, inputs), [np.split(inputs["x"], len(outputs))[outputs.index("a")]])
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "attributes", "outputs"),
+    [
+        ("MaxPool", [(1, 2, 4)], {"kernel_shape": [2]}, ["a", ""]),
+        ("Dropout", [(3,)], {}, ["a", ""]),
+        ("LayerNormalization", [(2, 3), (3,)], {}, ["a", "", "b"]),
+        ("LayerNormalization", [(2, 3), (3,)], {}, ["a", "", ""]),
+        ("LSTM", [(2, 1, 3), (1, 8, 3), (1, 8, 2)], {"hidden_size": 2}, ["", "a", ""]),
+    ],
+)
+def test_other_outputs_without_a_name_change_nothing(op, shapes, attributes, outputs):
+    inputs = {f"x{n}": noise(*shape) for n, shape in enumerate(shapes)}
+    model = make_model([onnx.helper.make_node(op, inputs, outputs, **attributes)], inputs, {}, filter(None, outputs))
+    assert_same(run_evaluator(model, inputs), run_onnxruntime(model, inputs))
+
+
+@pytest.mark.parametrize(
+    ("between", "expected"),
+    [
+        ("b = Neg(a)  c = Neg(b)", 1),
+        ("c = Cast <to = 10> (a)", 1),
+        ("b = Cast <to = 1> (a)  c = Cast <to = 10> (b)", 0),
+    ],
+)
+def test_float16_is_rounded_at_a_conversion_but_not_between_arithmetic(between, expected):
+    model = parse(f"g (float16[1] x, float16[1] big) => (y) {{ a = Add(x, big)  {between}  y = Sub(c, big) }}")
+    assert_gives(model, {"x": np.float16([1]), "big": np.float16([4096])}, [np.float16([expected])])

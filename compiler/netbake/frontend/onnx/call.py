@@ -14,7 +14,7 @@ from netbake.frontend.limits import check_tensor
 from netbake.frontend.onnx.files import open_tensor
 from netbake.frontend.onnx.scope import Scope, Stored, Value, operator_name
 from netbake.graph.builder import GraphBuilder
-from netbake.ops.registry import NEWEST_OPSET, Static
+from netbake.ops.registry import NEWEST_OPSET, Static, find_operator
 from netbake.te import Tensor, dtypes
 
 if TYPE_CHECKING:
@@ -84,6 +84,8 @@ class Call:
             inputs.pop()
         attributes = {key: self._operator_attribute(key, value) for key, value in self.attributes.items()}
         count = max(position for position, output in enumerate(self.node.output, 1) if output)
+        if (operator := find_operator(name, self.opset)) and "outputs" in operator.signature.parameters:
+            count = len(self.node.output)  # those without a name count too, as when they are parts of a Split
         results = self.emit_many(name, inputs, attributes, count, self.opset)
         if self.scope.live is not None and any(map(self.builder.can_fail, results)):
             # Both branches of an If run. The one that is discarded reads index 0, so as not to fail the run.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 
@@ -65,8 +66,13 @@ def _loop(call: Call) -> Sequence[Value]:
     first = true if call.input(1) is None else call.emit("Reshape", call.input(1), np.zeros(0, "int64"))
     stacks_results = len(body.output) > 1 + len(initial)
 
+    def as_declared(*scalars: Value) -> list[Value]:
+        """The counter and the condition, which the body may declare as vectors of one element."""
+        ranks = (len(info.type.tensor_type.shape.dim) for info in body.input)
+        return [call.emit("Reshape", x, np.ones(1, "int64")) if next(ranks, 0) else x for x in scalars]
+
     def turn(step: Value, states: Sequence[Value]) -> Sequence[Value]:
-        return call.importer.run_subgraph(body, [step, true, *states], call.scope)
+        return call.importer.run_subgraph(body, [*as_declared(step, true), *states], call.scope)
 
     def counted_turn(step: Value, states: Sequence[Value]) -> Sequence[Value]:
         going, *results = turn(step, states)
@@ -77,7 +83,7 @@ def _loop(call: Call) -> Sequence[Value]:
     def masked_turn(step: Value, states: Sequence[Value]) -> Sequence[Value]:
         """Once the condition has failed, the remaining turns change nothing."""
         going = call.tensor(states[0])
-        further, *results = _run_where(call, going, body, [step, *states])
+        further, *results = _run_where(call, going, body, [*as_declared(step, going), *states[1:]])
         after = [call.emit("Reshape", further, np.zeros(0, "int64")), *results]
         if _layout(after) != _layout(list(states)):
             raise NetbakeError("a state changes its shape")
@@ -193,4 +199,18 @@ def stack(call: Call, parts: Sequence[Value], axis: int) -> Tensor:
     return call.emit("Concat", *(call.emit("Unsqueeze", part, np.array([axis])) for part in parts), axis=axis)
 
 
-CONTROL_FLOW = {"If": _if, "Loop": _loop, "Scan": _scan}
+def _constant_slices_first(import_loop: Callable[[Call], Sequence[Value]]) -> Callable[[Call], Sequence[Value]]:
+    """Prefers unrolling to slices that start at run time, since only then may the last turn take a shorter one."""
+
+    def attempt(call: Call) -> Sequence[Value]:
+        if not call.scope.constant_slices:
+            with contextlib.suppress(NetbakeError):
+                return import_loop(
+                    dataclasses.replace(call, scope=dataclasses.replace(call.scope, constant_slices=True))
+                )
+        return import_loop(call)
+
+    return attempt
+
+
+CONTROL_FLOW = {"If": _if, "Loop": _constant_slices_first(_loop), "Scan": _constant_slices_first(_scan)}

@@ -32,6 +32,7 @@ from netbake.frontend.onnx.scope import (
     subgraphs,
 )
 from netbake.frontend.onnx.sequences import SEQUENCES
+from netbake.frontend.onnx.slices import import_slice
 from netbake.graph.builder import GraphBuilder
 from netbake.ops.registry import find_operator
 from netbake.te import Tensor
@@ -55,8 +56,14 @@ def _constant(call: Call) -> list[Value]:
     return [call.importer.constant(stored, call.node.output[0], call.scope)]
 
 
-# Operators on graphs, sequences and stored tensors, which the importer carries out itself.
-STRUCTURAL: dict[str, Callable[[Call], Sequence[Value]]] = {"Constant": _constant, **CONTROL_FLOW, **SEQUENCES}
+# Operators that the importer carries out itself: on graphs, sequences, stored tensors, or how their inputs were made.
+STRUCTURAL: dict[str, Callable[[Call], Sequence[Value]]] = {
+    "Constant": _constant,
+    "DynamicSlice": import_slice,
+    "Slice": import_slice,
+    **CONTROL_FLOW,
+    **SEQUENCES,
+}
 
 
 @dataclass
@@ -72,9 +79,11 @@ class Importer:
         self._weights: dict[int, tuple[Stored, Tensor]] = {}
         self._node_count = 0
 
-    def run(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> dict[str, Tensor]:
+    def run(
+        self, inputs: Mapping[str, Value], outputs: Sequence[str], *, constant_slices: bool = False
+    ) -> dict[str, Tensor]:
         graph, opsets = self.model.graph, {"": 1, **read_opsets(self.model.opset_import)}
-        scope = Scope(opsets, ChainMap({**_initializers(graph), **inputs}))
+        scope = Scope(opsets, ChainMap({**_initializers(graph), **inputs}), constant_slices=constant_slices)
 
         def try_node(node: onnx.NodeProto) -> None:
             with contextlib.suppress(NetbakeError, UnsupportedError):

@@ -40,6 +40,7 @@ def import_proto(
     values: Mapping[str, Any] = {},
     locate: Locate = Path,
     outputs: Sequence[str] | None = None,
+    constant_slices: bool = False,
 ) -> OnnxModel:
     """Imports any tensors as `outputs`, or else the model's own.
 
@@ -66,7 +67,8 @@ def import_proto(
             given[name] = builder.weight(name, array.shape, array.dtype.name, array.view)
 
         try:
-            results = Importer(model, builder, locate, shown).run(given, _chosen_outputs(graph, outputs))
+            importer = Importer(model, builder, locate, shown)
+            results = importer.run(given, _chosen_outputs(graph, outputs), constant_slices=constant_slices)
         except NotConstantError as error:
             lines = ["If what decides it never changes, fix that in the spec:", "  inputs:"]
             lines += [f"    {as_yaml(name)}: {{value: ...}}" for name in error.inputs]

@@ -26,6 +26,7 @@ class Scope:
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # of the enclosing function's call
     operator_layer: str = ""  # set inside the function that defines a standard operator
     live: Tensor | None = None  # false at run time where a branch's results are discarded
+    constant_slices: bool = False  # whether a Slice must have its start at build time
     depth: int = 0
 
 
