@@ -35,10 +35,24 @@ def test_a_model_passes_in_a_linked_program(tmp_path, name, spec, data):
     assert "PASS" in build.scons("netbake-test").text
 
 
+def check_folder(folder):
+    model, data = netbake.compile(folder / "model.onnx"), np.load(folder / "data.npz")
+    outputs = model.run({tensor["name"]: data[f"in{n}"] for n, tensor in enumerate(model.report["inputs"])})
+    expected = [data[key] for key in data if key.startswith("out")]
+    for result, wanted in zip(outputs.values(), expected, strict=True):
+        assert_same([result], [wanted], rtol=0, atol=1e-4 * abs(wanted.astype("float64")).max())
+
+
 def test_cases():
     for folder in sorted(needs.shared("cases").iterdir()):
-        model, data = netbake.compile(folder / "model.onnx"), np.load(folder / "data.npz")
-        outputs = model.run({tensor["name"]: data[f"in{n}"] for n, tensor in enumerate(model.report["inputs"])})
-        expected = [data[key] for key in data if key.startswith("out")]
-        for result, wanted in zip(outputs.values(), expected, strict=True):
-            assert_same([result], [wanted], rtol=0, atol=1e-4 * abs(wanted.astype("float64")).max())
+        check_folder(folder)
+
+
+# Without the folder, one name stands in, so that the test reports what is missing.
+FAULTS = sorted(path.name for path in needs.SHARED.glob("faults/*/")) or ["any"]
+
+
+# The shapes of NonMaxSuppression depend on its data.
+@pytest.mark.parametrize("name", [name for name in FAULTS if name != "nms_in_graph"])
+def test_faults(name):
+    check_folder(needs.shared("faults", name))

@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 
 from netbake import NetbakeError
-from support.onnx_graphs import assert_gives, assert_matches_onnxruntime, imported, noise, one_node
+from support.onnx_graphs import (
+    assert_gives,
+    assert_matches_onnxruntime,
+    assert_same,
+    imported,
+    noise,
+    one_node,
+    run_evaluator,
+    run_onnxruntime,
+)
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "Hardmax"])
@@ -42,6 +51,21 @@ def test_layer_normalization_of_values_far_from_zero(opset):
 def test_layer_normalization_keeps_statistics_wide():
     x, scale = noise(2, 3, 5, dtype="float16"), noise(3, 5, dtype="float16")
     assert_matches_onnxruntime(*one_node("LayerNormalization", x, scale, axis=1, outputs=3), rtol=2e-3)
+
+
+@pytest.mark.parametrize("stash_type", [0, 10, 11, 16])
+@pytest.mark.parametrize("op", ["LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"])
+def test_any_stash_type(op, stash_type):
+    model = one_node(op, noise(3, 5), noise(5), stash_type=stash_type, opset=23)
+    assert_same(run_evaluator(*model), run_onnxruntime(*model))
+
+
+@pytest.mark.parametrize(("stash_type", "dtype"), [(10, "float16"), (11, "float64")])
+def test_statistics_have_the_stash_type(stash_type, dtype):
+    x = noise(3, 5)
+    mean, inverse = x.mean(-1, keepdims=True), 1 / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    model = one_node("LayerNormalization", x, np.ones(5, "float32"), stash_type=stash_type, outputs=3)
+    assert_gives(*model, [(x - mean) * inverse, mean.astype(dtype), inverse.astype(dtype)])
 
 
 def test_group_normalization_scales_groups_before_opset_21():

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+SHARED = ROOT.parent / "shared"
 
 
 def missing(reason):
@@ -22,7 +23,7 @@ def missing(reason):
 
 def shared(*parts):
     """A path in the folder of published models and cases that lies beside the checkout."""
-    path = ROOT.parent.joinpath("shared", *parts)
+    path = SHARED.joinpath(*parts)
     if not path.exists():
         missing(f"needs {Path('..', 'shared', *parts)}")
     return path

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from netbake import te
 from netbake.errors import NetbakeError
+from netbake.ops.casting import element_type
 from netbake.ops.checks import expect_broadcast, expect_choice, expect_rank, expect_shape
 from netbake.ops.pooling import lp_norm, spatial_axes
 from netbake.ops.registry import operator
@@ -140,25 +141,39 @@ def group_normalization_scaled_by_group(
 # Runtimes accept it, and their optimisers write it, in opsets older than the 17 that defines it.
 @operator("LayerNormalization", widens=False)
 def layer_normalization(
-    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: int = 1,
 ) -> list[Tensor]:
-    stash_types = {1: "float32", 11: "float64", 16: "bfloat16"}
-    expect_choice("stash_type", stash_type, stash_types)
     expect_broadcast("Scale", scale, x.shape)
     expect_broadcast("B", bias, x.shape)
     standard, *statistics = _standardize(_widened(x), axes_from(x, axis), epsilon)
     y = standard * _widened(scale) if bias is None else standard * _widened(scale) + _widened(bias)
-    return [y.astype(x.dtype), *(statistic.astype(stash_types[stash_type]) for statistic in statistics)]
+    return [y.astype(x.dtype), *(statistic.astype(element_type(stash_type)) for statistic in statistics[: outputs - 1])]
 
 
 @operator("RMSNormalization", since=23, widens=False)
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
+    return simplified_layer_normalization(x, scale, axis=axis, epsilon=epsilon)[0]
+
+
+# ONNX Runtime's optimiser writes it in ONNX's own domain.
+@operator("SimplifiedLayerNormalization", widens=False)
+def simplified_layer_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1, outputs: int = 1
+) -> list[Tensor]:
     expect_broadcast("scale", scale, x.shape)
     wide = _widened(x)
     inverse = 1 / te.sqrt((wide * wide).mean(axes_from(x, axis), keepdims=True) + epsilon)
-    return (wide * inverse * scale.astype(wide.dtype)).astype(scale.dtype)
+    y = (wide * inverse * scale.astype(wide.dtype)).astype(scale.dtype)
+    return [y] if outputs == 1 else [y, inverse.astype(element_type(stash_type))]
 
 
 @operator("LpNormalization")

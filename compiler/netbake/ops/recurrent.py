@@ -10,8 +10,9 @@ from typing import Any
 
 from netbake import te
 from netbake.errors import NetbakeError
-from netbake.ops import activation
+from netbake.ops import activation, experimental
 from netbake.ops.checks import expect_choice, expect_shape
+from netbake.ops.integer import dynamic_quantize_matmul
 from netbake.ops.registry import forwards_to, operator
 from netbake.ops.slicing import concat, take_ranges
 from netbake.te import Expr, Tensor
@@ -20,21 +21,13 @@ Activation = Callable[[Tensor], Tensor]
 Cell = Callable[..., Sequence[Tensor]]  # from one step of the projected input and the states, to the next states
 
 
-def _affine(x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
-    return x * alpha + beta
-
-
-def _scaled_tanh(x: Tensor, *, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
-    return te.tanh(x * beta) * alpha
-
-
 _ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
-    "affine": _affine,
+    "affine": experimental.affine,
     "elu": activation.elu,
     "hardsigmoid": activation.hard_sigmoid,
     "leakyrelu": activation.leaky_relu,
     "relu": activation.relu,
-    "scaledtanh": _scaled_tanh,
+    "scaledtanh": experimental.scaled_tanh,
     "sigmoid": activation.sigmoid,
     "softplus": activation.softplus,
     "softsign": activation.softsign,
@@ -56,8 +49,11 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
     return functions
 
 
-def _project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`."""
+def _project(x: Tensor, weight: Tensor, bias: Tensor | None = None, quantization: Sequence[Tensor] = ()) -> Tensor:
+    """`x @ weight.T + bias`. A quantised weight comes with its scale and zero point, and `x` is then quantised too."""
+    if quantization:
+        scale, zero = quantization
+        return dynamic_quantize_matmul(x, weight.transpose([1, 0]), scale, zero, bias)
     k = te.reduce_axis(x.shape[-1])
 
     def element(*at: Expr) -> Expr:
@@ -93,6 +89,7 @@ class _Weights:
     recurrence: Tensor
     biases: list[Tensor]  # of the input and of the recurrence, or none
     activations: list[Activation]
+    quantization: list[Tensor]  # of the recurrence
 
     @property
     def bias(self) -> Tensor | None:
@@ -114,6 +111,7 @@ class _Layer:
     lengths: Tensor | None
     initial: dict[str, Tensor | None]
     gates: int
+    quantization: Sequence[Tensor] = ()  # the scale and the zero point of `w`, then those of `r`
     _: KW_ONLY
     activation_alpha: Sequence[float] = ()
     activation_beta: Sequence[float] = ()
@@ -134,6 +132,8 @@ class _Layer:
         leading = [self.batch, self.directions] if self.layout else [self.directions, self.batch]
         for name, state in self.initial.items():
             expect_shape(name, state, [*leading, self.hidden])
+        for x in self.quantization:
+            expect_shape("a scale or zero point", x, [self.directions, self.gates * self.hidden][: max(x.ndim, 1)])
         if not self.x.shape[self.layout]:
             raise NetbakeError("the sequence is empty")
         if self.clip is not None and self.clip <= 0:
@@ -163,8 +163,9 @@ class _Layer:
         for direction, reverse in enumerate(_REVERSED[self.direction]):
             biases = [] if self.b is None else _split(_pick(self.b, direction), 2)
             own = activations[direction * each :][:each]
-            bias, cell = make_cell(_Weights(direction, _pick(self.r, direction), biases, own))
-            projected = _project(self._batch_second(self.x), _pick(self.w, direction), bias)
+            quantization = [_pick(parameter, direction) for parameter in self.quantization]
+            bias, cell = make_cell(_Weights(direction, _pick(self.r, direction), biases, own, quantization[2:]))
+            projected = _project(self._batch_second(self.x), _pick(self.w, direction), bias, quantization[:2])
             results.append(self._sweep(cell, projected, self._first_states(direction), reverse=reverse))
         sequences, *states = zip(*results, strict=True)
         y = _stack(sequences, 1)
@@ -270,17 +271,16 @@ def gru(
     return layer.run(activations, 2, reset_after if linear_before_reset else reset_before)
 
 
-@operator("LSTM", since=7)
 @forwards_to(_Layer)
-def lstm(
+def _lstm(
     x: Tensor,
     w: Tensor,
     r: Tensor,
-    b: Tensor | None = None,
-    sequence_lens: Tensor | None = None,
-    initial_h: Tensor | None = None,
-    initial_c: Tensor | None = None,
-    p: Tensor | None = None,
+    b: Tensor | None,
+    lengths: Tensor | None,
+    states: Sequence[Tensor | None],
+    p: Tensor | None,
+    quantization: Sequence[Tensor],
     *,
     activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
     input_forget: int = 0,
@@ -291,7 +291,8 @@ def lstm(
         peepholes = None if p is None else _split(_pick(p, weights.direction), 3)
 
         def cell(given: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-            *gates, fresh = _split(_project(h, weights.recurrence, given), 4)  # input, output, forget
+            # The gates are input, output and forget.
+            *gates, fresh = _split(_project(h, weights.recurrence, given, weights.quantization), 4)
 
             def gate(number: int, memory: Tensor) -> Tensor:
                 return f(layer.clipped(gates[number] + peepholes[number] * memory if peepholes else gates[number]))
@@ -302,7 +303,51 @@ def lstm(
 
         return weights.bias, cell
 
-    initial = {"initial_h": initial_h, "initial_c": initial_c}
-    layer = _Layer(x, w, r, b, sequence_lens, initial, 4, **attributes)
+    initial = dict(zip(("initial_h", "initial_c"), states, strict=True))
+    layer = _Layer(x, w, r, b, lengths, initial, 4, quantization, **attributes)
     expect_shape("P", p, [layer.directions, 3 * layer.hidden])
     return layer.run(activations, 3, make_cell)
+
+
+@operator("LSTM", since=7)
+@forwards_to(_lstm)
+def lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    sequence_lens: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    p: Tensor | None = None,
+    **attributes: Any,
+) -> list[Tensor]:
+    return _lstm(x, w, r, b, sequence_lens, [initial_h, initial_c], p, (), **attributes)
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM")
+@forwards_to(_lstm, without=["layout"])
+def dynamic_quantize_lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None,
+    sequence_lens: Tensor | None,
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    p: Tensor | None,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    r_scale: Tensor,
+    r_zero: Tensor,
+    **attributes: Any,
+) -> list[Tensor]:
+    """The input is quantised as a whole, and the state at each step. The weights are those of LSTM, transposed."""
+    expect_shape("W", w, ["directions", "features", "gates"])
+    expect_shape("R", r, ["directions", "hidden", "gates"])
+    if sequence_lens is not None:  # the steps that no row reaches must not widen the range of the input
+        expect_shape("X", x, ["steps", "batch", "features"])
+        given, longest = x, sequence_lens.max()
+        x = te.compute(x.shape, lambda *at: te.where(longest[()] > at[0], given[at], 0), name="running")
+    w, r, quantization = w.transpose([0, 2, 1]), r.transpose([0, 2, 1]), [w_scale, w_zero, r_scale, r_zero]
+    return _lstm(x, w, r, b, sequence_lens, [initial_h, initial_c], p, quantization, **attributes)
