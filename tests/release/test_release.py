@@ -142,3 +142,18 @@ def test_the_tuned_model_gives_the_results_of_plain_loops(spec):
     expected = netbake.compile(spec, target="c", optimize="size").run(inputs)
     for name, value in netbake.compile(spec, target="x86-64-v3", tuning=TUNING).run(inputs).items():
         assert_close(value, expected[name])
+
+
+def test_a_record_whose_kernel_has_changed_gives_a_warning(spec, tmp_path):
+    [structure] = [record["structure"] for record in RECORDS if record["kernel"] == "attention"]
+    (file := tmp_path / "changed.tuning").write_text(TUNING.read_text().replace(structure, "0" * 16))
+    with pytest.warns(netbake.NetbakeWarning, match="changed.tuning:3: the record for attention fits no kernel"):
+        kernels(spec, target="x86-64-v3", tuning=file)
+
+
+def test_a_record_for_max_pool_is_still_found(project):
+    spec = project.write("net.yaml", "inputs: {x: {shape: [1, 8, 8, 8]}}\nlayers: [{op: max_pool2d, kernel: 2}]")
+    [kernel] = kernels(spec, target="x86-64-v3", tuning=HERE / "max_pool.tuning")
+    record = json.loads((HERE / "max_pool.tuning").read_text().splitlines()[-1])
+    assert json.loads(kernel["trace"])["steps"][: len(record["trace"]["steps"])] == record["trace"]["steps"]
+    assert kernel not in kernels(spec, target="x86-64-v3")

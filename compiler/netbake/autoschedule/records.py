@@ -59,9 +59,9 @@ class Record:
         target = _without_features(self.target) if self.form else self.target
         return Key(self.form or self.structure, self.threads, self.optimize, target)
 
-    def is_for(self, model: str, targets: Iterable[Target], goal: Goal) -> bool:
+    def is_for(self, targets: Iterable[Target], goal: Goal) -> bool:
         is_for_target = _without_features(self.target) in [_without_features(str(target)) for target in targets]
-        return model in self.models and is_for_target and (self.threads, self.optimize) == (goal.threads, goal.optimize)
+        return is_for_target and (self.threads, self.optimize) == (goal.threads, goal.optimize)
 
 
 Records: TypeAlias = Mapping[Key, Record]
@@ -71,10 +71,12 @@ def keys_of(function: Function, target: Target, goal: Goal) -> tuple[Key, Key]:
     """By `form`, which has no names and none of LLVM's features, since both change; and by `structure`."""
     nameless = with_names(function, [str(number) for number in range(len(names_of(function)))])
     form = _digest([{**function_to_json(nameless), "name": ""}, target.core.vector_bytes])
-    structure = _digest({**function_to_json(function), "name": ""})
+    released = {**function_to_json(function), "name": ""}
+    # When `structure` was the only key, the max_pool layer had the combiner "max".
+    released["nodes"] = [["reduce", "max", n[2]] if n[:2] == ["reduce", "max_nan"] else n for n in released["nodes"]]
     return (
         Key(form, goal.threads, goal.optimize, _without_features(str(target))),
-        Key(structure, goal.threads, goal.optimize, str(target.with_cflags([]))),
+        Key(_digest(released), goal.threads, goal.optimize, str(target.with_cflags([]))),
     )
 
 

@@ -19,9 +19,6 @@ from netbake.ops.registry import Key, Static, operator
 from netbake.ops.search import count_at_most
 from netbake.te import Expr, Tensor, dtypes, index
 
-# Below every opset, so that a plugin which defines one of these takes its place.
-_random_operator = functools.partial(operator, since=0, widens=False)
-
 
 def split_mix(key: Expr, n: Expr) -> Expr:
     """Output `n` of the generator that starts from `key`. It serves as a draw, or as the key of another stream."""
@@ -87,42 +84,42 @@ def _normal(key: Tensor, seed: float, shape: Sequence[int], dtype: str, mean: fl
     return _draw(key, seed, shape, box_muller)
 
 
-@_random_operator("RandomUniform")
+@operator("RandomUniform", widens=False)
 def random_uniform(
     *, key: Key, shape: Sequence[int], dtype: int = 1, high: float = 1.0, low: float = 0.0, seed: float = 0.0
 ) -> Tensor:
     return _uniform(key, seed, shape, _float_type(dtype), low, high)
 
 
-@_random_operator("RandomUniformLike")
+@operator("RandomUniformLike", widens=False)
 def random_uniform_like(
     x: Tensor, *, key: Key, dtype: int | None = None, high: float = 1.0, low: float = 0.0, seed: float = 0.0
 ) -> Tensor:
     return _uniform(key, seed, x.shape, _float_type(dtype, x.dtype), low, high)
 
 
-@_random_operator("RandomNormal")
+@operator("RandomNormal", widens=False)
 def random_normal(
     *, key: Key, shape: Sequence[int], dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: float = 0.0
 ) -> Tensor:
     return _normal(key, seed, shape, _float_type(dtype), mean, scale)
 
 
-@_random_operator("RandomNormalLike")
+@operator("RandomNormalLike", widens=False)
 def random_normal_like(
     x: Tensor, *, key: Key, dtype: int | None = None, mean: float = 0.0, scale: float = 1.0, seed: float = 0.0
 ) -> Tensor:
     return _normal(key, seed, x.shape, _float_type(dtype, x.dtype), mean, scale)
 
 
-@_random_operator("Bernoulli")
+@operator("Bernoulli", widens=False)
 def bernoulli(x: Tensor, *, key: Key, dtype: int | None = None, seed: float = 0.0) -> Tensor:
     wide = dtypes.widened(_float_type(None, x.dtype))
     is_hit = _uniform(key, seed, x.shape, wide, 0, 1) < x.astype(wide)
     return is_hit.astype(x.dtype if dtype is None else element_type(dtype))
 
 
-@_random_operator("Multinomial", widens=True)
+@operator("Multinomial")
 def multinomial(x: Tensor, *, key: Key, dtype: int = 6, sample_size: int = 1, seed: float = 0.0) -> Tensor:
     expect_shape("the input", x, ["batch", "classes"])
     expect_choice("dtype", element_type(dtype), ("int32", "int64"))

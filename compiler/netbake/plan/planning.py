@@ -82,9 +82,12 @@ def stale_records(
     records: Records, label: str, scheduled: Sequence[Scheduled], targets: Sequence[Target], goal: Goal
 ) -> list[Record]:
     """Those that were made for this model and these targets, but for a kernel that it no longer has."""
-    ours = [record for record in records.values() if record.is_for(label, targets, goal)]
-    keys = {key for _, solutions in scheduled if ours for solution in solutions for key in solution.problem.keys}
-    return [record for record in ours if record.key not in keys]
+    problems = [solution.problem for _, solutions in scheduled for solution in solutions if records]
+    used = {key for problem in problems for key in problem.keys} & records.keys()
+    # A record that names no model is taken for this one's if others are, and if a kernel of its operators has none.
+    bare = {problem.function.name for problem in problems if used and used.isdisjoint(problem.keys)}
+    unused = [record for key, record in records.items() if key not in used and record.is_for(targets, goal)]
+    return [record for record in unused if label in record.models or (not record.form and record.kernel in bare)]
 
 
 def by_preference(targets: Sequence[Target]) -> list[Target]:

@@ -73,9 +73,9 @@ class TuningFile:
                 records[task.key] = dataclasses.replace(kept[task.key], models=tuple(sorted(models)))
         scheduled = schedule_kernels(self.model, self.targets, self.goal, records)
         for stale in stale_records(records, label, scheduled, self.targets, self.goal):
-            del records[stale.key]
-            if others := tuple(model for model in stale.models if model != label):
-                records[stale.key] = dataclasses.replace(stale, models=others)
+            records[stale.key] = dataclasses.replace(stale, models=tuple(m for m in stale.models if m != label))
+            if stale.models == (label,):
+                del records[stale.key]
         write_text(self.path.resolve(), format_records(records.values()))
 
 
