@@ -14,7 +14,9 @@ PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
 
 
 def test_each_stage_shows_the_lines_on_the_page(project):
-    (_, spec), *stages = re.findall(r"```(yaml|python|llvm|asm)\n(.*?)```", PAGE, re.DOTALL)
+    (_, spec), *stages = re.findall(
+        r"```(yaml|python|text|llvm|asm)\n(.*?)```", PAGE[PAGE.index("```yaml") :], re.DOTALL
+    )
     vectors = ["conv.bias", "norm.weight", "norm.bias", "norm.running_mean", "norm.running_var"]
     project.write("net.npz", random_weights({"conv.weight": (16, 4, 3, 3), **dict.fromkeys(vectors, (16,))}))
     compile_source(project.write("net.yaml", spec), Options(name="net", target="x86-64-v3", dump=True), project.folder)

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("error::netbake.errors.NetbakeWarning")
 def downloads(tmp_path, monkeypatch):
     needs.model_hub()
     monkeypatch.setenv("NETBAKE_CACHE", str(tmp_path))
-    return tmp_path / "netbake" / "downloads"
+    return tmp_path / "downloads"
 
 
 @pytest.mark.parametrize(("name", "source", "result"), [("digits", "image", "scores"), ("stream", "frame", "clean")])

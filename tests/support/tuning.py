@@ -36,7 +36,7 @@ def slow_start(schedule, goal):
     style = schedule.get(schedule.sample_choice("style", ["slow", *STYLES], decision="slow"))
     if style != "slow":
         schedule.split(i, [None, schedule.sample_choice("piece", [*range(1, PIECES + 1)], decision=1)])
-        j, lanes = schedule.split(j, [None, {"fast": 16, "crash": 11, "wrong": 19}[style]])
+        j, lanes = schedule.split(j, [None, {"fast": 16, "crash": 11, "wrong": 8}[style]])
         schedule.reorder(k, lanes)
         schedule.vectorize(lanes)
         schedule.pack(block, "weight")

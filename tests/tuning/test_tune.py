@@ -25,7 +25,7 @@ def go_wrong(function):
     if 11 in extents:
         os.abort()
     negate = ir.rewriter(lambda node: -node if isinstance(node, ir.Load) and node.tensor.name == "input" else None)
-    return function.with_body(ir.rewrite_expressions(function.body, negate)) if 19 in extents else function
+    return function.with_body(ir.rewrite_expressions(function.body, negate)) if 8 in extents else function
 """
 
 WASTEFUL = """

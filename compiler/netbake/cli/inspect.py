@@ -62,7 +62,7 @@ def _layers(graph: Graph, report: Report) -> Rows:
     weights = {id(weight): weight.size for weight in graph.weights}
     for layer, nodes in layers.items():
         count = sum(weights.get(read, 0) for read in {id(x) for node in nodes for x in node.inputs})
-        operators = ", ".join(dict.fromkeys(node.op for node in nodes))
+        operators = ", ".join(dict.fromkeys(node.op.removeprefix("netbake.") for node in nodes))
         where = ", ".join(kernels[layer]) or "folded"
         yield layer, operators, _types(nodes[-1].outputs), f"{count:,}" if count else "", where
 
