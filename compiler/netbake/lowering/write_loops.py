@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from netbake.lowering import ir
 from netbake.lowering.ir import Allocate, Body, LoopFunction, Prefetch, Store
 from netbake.lowering.scratch import place_allocations
+from netbake.lowering.summation import plan_cuts
 from netbake.schedule.state import Loop, LoopKind, Stage, State
 from netbake.schedule.storage import address_of, view_of
 from netbake.target import current_core
@@ -92,24 +93,39 @@ class _Writer:
         def update(total: Load) -> Body:
             return (_assign(total, _combine(reduction.combiner, total, term)),)
 
+        def corner(start: int) -> list[Var]:
+            """The part of the tile that the loops from `start` inwards work on."""
+            return [var for var in loops[start:] if var in tile + lanes]
+
+        def over_corner(start: int, store: Store) -> Body:
+            own = [guard for guard in tile_guards if not guard.variables.isdisjoint(corner(start))]
+            return self.nest(stage, corner(start), own, (store,))
+
+        def add_up(start: int, partial: Load, total: Load, block: Body) -> Body:
+            clear = over_corner(start, _assign(partial, identity("add", partial.dtype)))
+            add = over_corner(start, _assign(total, total + partial))
+            return (Allocate(partial.tensor, None, (*clear, *block, *add)),)
+
+        cuts = [(loops.index(var), cut) for var, cut in plan_cuts(stage)]
+        sums = [self.tile_buffer(f"{stage.name}_sum{n}", corner(at), term.dtype) for n, (at, _) in enumerate(cuts)]
+        sums.append(accumulators)
+
         # When the tile outgrows the registers, each run of reduction loops works on a copy of its own corner.
         start = _register_tile_start(stage, loops)
-        if start and not any(var in stage.reducing for var in loops[start:]):
-            start = 0
-        if start:
-            corner = [var for var in loops[start:] if var in tile + lanes]
-            part = self.tile_buffer(f"{stage.name}_part", corner, term.dtype)
-            corner_guards = [guard for guard in tile_guards if not guard.variables.isdisjoint(corner)]
+        if start and any(var in stage.reducing for var in loops[start:]) and all(at < start for at, _ in cuts):
+            part = self.tile_buffer(f"{stage.name}_part", corner(start), term.dtype)
             outer_guards = [guard for guard in guards + conditions if guard.variables.isdisjoint(loops[start:])]
             inner_guards = [guard for guard in guards + conditions if guard not in outer_guards]
             run = (
-                *self.nest(stage, corner, corner_guards, (_assign(part, accumulators),)),
+                *over_corner(start, _assign(part, sums[0])),
                 *self.nest(stage, loops[start:], inner_guards, update(part), is_main=True),
-                *self.nest(stage, corner, corner_guards, (_assign(accumulators, part),)),
+                *over_corner(start, _assign(sums[0], part)),
             )
             steps = self.nest(stage, loops[:start], outer_guards, (Allocate(part.tensor, None, run),), is_main=True)
         else:
-            steps = self.nest(stage, loops, guards + conditions, update(accumulators), is_main=True)
+            steps = self.nest(stage, loops, guards + conditions, update(sums[0]), is_main=True)
+        for (at, cut), (partial, total) in zip(cuts, itertools.pairwise(sums), strict=True):
+            steps = cut.apply(steps, functools.partial(add_up, at, partial, total))
 
         clear = _assign(accumulators, identity(reduction.combiner, term.dtype))
         folds = _fold_lanes(reduction.combiner, accumulators, lanes[0]) if lanes else ()
