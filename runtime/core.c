@@ -38,11 +38,15 @@ netbake_status netbake_run(const netbake_model *model, const netbake_context *co
 
   /* Kernels work on a copy of the state: it is aligned, and a failed run leaves the original whole. */
   if (model->state_bytes) memcpy(arena + model->state_in_, context->state, model->state_bytes);
-  netbake_float_mode callers_mode = netbake_swap_float_mode(NETBAKE_RUN_MODE);
+  netbake_float_mode callers_mode = netbake_swap_float_mode(NETBAKE_FLUSH_MODE);
   status = (netbake_status)model->body_(&frame, arena, params, inputs, outputs);
   netbake_swap_float_mode(callers_mode);
   if (model->state_bytes && status == NETBAKE_OK) memcpy(context->state, arena + model->state_out_, model->state_bytes);
   return status;
+}
+
+void netbake_flush_subnormals(int32_t flushes) {
+  netbake_set_float_mode(flushes ? NETBAKE_FLUSH_MODE : NETBAKE_PLAIN_MODE);
 }
 
 netbake_status netbake_reset(const netbake_model *model, const netbake_context *context) {

@@ -50,6 +50,9 @@ int32_t netbake_parallel(const netbake_frame *frame, size_t count, netbake_task 
 /* Only for a model that draws random numbers: its state starts with the seed and the count of runs. */
 netbake_status netbake_seed(const netbake_model *model, const netbake_context *context, uint64_t seed);
 
+/* An entry calls it before a kernel that needs the other mode. netbake_run starts out flushing. */
+void netbake_flush_subnormals(int32_t flushes);
+
 /* 1 to 4, for x86-64 to x86-64-v4. */
 int32_t netbake_x86_level(void);
 
@@ -101,32 +104,44 @@ static inline int32_t netbake_load(const int32_t *place) { return *place; }
 static inline void netbake_store(int32_t *place, int32_t value) { *place = value; }
 #endif
 
-/* Subnormal numbers can make arithmetic a hundred times slower, so runs flush them to zero. */
+/* Subnormal numbers can make arithmetic a hundred times slower, so some kernels flush them to zero. Both modes round to
+ * nearest and trap nothing. The plain one is what programs start with, and what actions expect. */
 #if defined(__GNUC__) && defined(__SSE2__)
 typedef uint32_t netbake_float_mode;
-#define NETBAKE_RUN_MODE 0x9FC0u   /* also: round to nearest, trap nothing */
-#define NETBAKE_PLAIN_MODE 0x1F80u /* what programs start with, and actions expect */
-static inline netbake_float_mode netbake_swap_float_mode(netbake_float_mode mode) {
-  netbake_float_mode before;
-  __asm__ volatile("stmxcsr %0" : "=m"(before) : : "memory");
+#define NETBAKE_FLUSH_MODE 0x9FC0u
+#define NETBAKE_PLAIN_MODE 0x1F80u
+static inline netbake_float_mode netbake_get_float_mode(void) {
+  netbake_float_mode mode;
+  __asm__ volatile("stmxcsr %0" : "=m"(mode) : : "memory");
+  return mode;
+}
+static inline void netbake_set_float_mode(netbake_float_mode mode) {
   __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory");
-  return before;
 }
 #elif defined(__GNUC__) && defined(__aarch64__)
 typedef uint64_t netbake_float_mode;
-#define NETBAKE_RUN_MODE 0x1000000u
-#define NETBAKE_PLAIN_MODE 0
-static inline netbake_float_mode netbake_swap_float_mode(netbake_float_mode mode) {
-  netbake_float_mode before;
-  __asm__ volatile("mrs %0, fpcr" : "=r"(before) : : "memory");
+#define NETBAKE_FLUSH_MODE 0x1000000u
+#define NETBAKE_PLAIN_MODE 0u
+static inline netbake_float_mode netbake_get_float_mode(void) {
+  netbake_float_mode mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode) : : "memory");
+  return mode;
+}
+static inline void netbake_set_float_mode(netbake_float_mode mode) {
   __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
-  return before;
 }
 #else
 typedef int netbake_float_mode;
-#define NETBAKE_RUN_MODE 0
+#define NETBAKE_FLUSH_MODE 1
 #define NETBAKE_PLAIN_MODE 0
-static inline netbake_float_mode netbake_swap_float_mode(netbake_float_mode mode) { return mode; }
+static inline netbake_float_mode netbake_get_float_mode(void) { return NETBAKE_PLAIN_MODE; }
+static inline void netbake_set_float_mode(netbake_float_mode mode) { (void)mode; }
 #endif
+
+static inline netbake_float_mode netbake_swap_float_mode(netbake_float_mode mode) {
+  netbake_float_mode before = netbake_get_float_mode();
+  netbake_set_float_mode(mode);
+  return before;
+}
 
 #endif

@@ -9,12 +9,13 @@ typedef struct loop {
   void *closure;
   size_t count, next;
   int32_t status;
+  netbake_float_mode mode; /* the kernel's, which every thread takes on */
 } loop;
 
 /* Threads take iterations as they come free. Each iteration has its own outputs, so the order cannot show. */
 static void work(void *argument, size_t thread) {
   loop *shared = (loop *)argument;
-  netbake_float_mode threads_mode = netbake_swap_float_mode(NETBAKE_RUN_MODE);
+  netbake_float_mode threads_mode = netbake_swap_float_mode(shared->mode);
   for (size_t index; (index = __atomic_fetch_add(&shared->next, 1, __ATOMIC_RELAXED)) < shared->count;) {
     int32_t status = shared->task(shared->closure, index, thread);
     if (status != NETBAKE_OK) __atomic_store_n(&shared->status, status, __ATOMIC_RELAXED);
@@ -30,7 +31,7 @@ int32_t netbake_parallel(const netbake_frame *frame, size_t count, netbake_task 
   const netbake_pool *pool = frame->context->pool;
   size_t threads = pool && pool->parallel_for ? least(least(pool->threads, frame->threads), count) : 1;
   if (threads > 1) {
-    loop shared = {task, closure, count, 0, NETBAKE_OK};
+    loop shared = {task, closure, count, 0, NETBAKE_OK, netbake_get_float_mode()};
     pool->parallel_for(pool->user, threads, work, &shared);
     return shared.status;
   }

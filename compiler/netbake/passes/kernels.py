@@ -11,6 +11,7 @@ from netbake.graph.ir import Graph, Labels, Node
 from netbake.passes.aliasing import narrow_operands
 from netbake.passes.program import Program
 from netbake.passes.recipe import Recipe, derive
+from netbake.passes.subnormals import flushing_kernels
 from netbake.te import Function, Tensor, dtypes, index
 from netbake.te.analysis import contraction_of, is_common_outer_loop
 from netbake.te.function import rename_blocks, unique_name
@@ -32,6 +33,7 @@ class Kernel:
     function: Function
     arguments: tuple[Slot | Recipe, ...]
     layers: tuple[str, ...]
+    flushes: bool  # whether it counts subnormal numbers as zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +64,15 @@ def cut_kernels(program: Program, graph: Graph) -> Kernels:
         start = sum(at * step for at, step in zip(offset, index.dense_strides(base.shape), strict=True))
         return Slot(buffers.setdefault(base, (len(buffers), layer))[0], start * dtypes.size_of(tensor.dtype))
 
-    kernels = []
-    for blocks in _group(program):
+    kernels, groups = [], _group(program)
+    state = {*program.inputs[len(graph.inputs) :], *program.outputs[len(graph.outputs) :]}
+    for blocks, flushes in zip(groups, flushing_kernels(program, groups, state), strict=True):
         nodes = sorted(
             {node for block in blocks for node in program.nodes.get(block.output, ())}, key=ranks.__getitem__
         )
         layers = tuple(dict.fromkeys(node.layer for node in nodes))
         function, params = _function(program, narrow_operands(program, blocks), _label(nodes))
-        kernels.append(Kernel(function, tuple(argument(param, ("", *layers)[-1]) for param in params), layers))
+        kernels.append(Kernel(function, tuple(argument(param, ("", *layers)[-1]) for param in params), layers, flushes))
     named = tuple(Tensor(name, tensor.shape, tensor.dtype) for tensor, (_, name) in buffers.items())
     return Kernels(named, len(graph.inputs), len(graph.outputs), len(graph.state), tuple(kernels), dict(graph.labels))
 

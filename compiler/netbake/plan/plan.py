@@ -44,6 +44,7 @@ class Plan:
     kernels: dict[str, str]
     labels: dict[str, Labels]  # by output
     is_random: bool  # the state then starts with the counter
+    flushes: tuple[bool, ...]  # for each call, whether it counts subnormal numbers as zero
     profile: bool = False  # it changes the entry alone, so that step sets it
 
     @property
@@ -55,6 +56,10 @@ class Plan:
     def params_bytes(self) -> int:
         start, checksum = (FILE_HEADER_BYTES, FILE_CHECKSUM_BYTES) if self.storage.is_external else (0, 0)
         return (self.params[-1].offset + self.params[-1].nbytes if self.params else start) + checksum
+
+    def changes_mode(self, call: int) -> bool:
+        """Whether the entry sets the floating-point mode before this call. A run starts out flushing."""
+        return self.flushes[call] != (self.flushes[call - 1] if call else True)
 
     @property
     def base_target(self) -> Target:

@@ -69,6 +69,7 @@ def make_plan(
         {symbol: text for call in descriptions for symbol, text in call.items()},
         model.labels,
         any(state.name == COUNTER for state in model.buffers[model.input_count : outputs_start]),
+        tuple(kernel.flushes for kernel in model.kernels),
     )
 
 

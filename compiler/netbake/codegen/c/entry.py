@@ -58,6 +58,9 @@ def _body(file: FileText, plan: Plan) -> None:
         for number, (call, symbol) in enumerate(zip(plan.memory.calls, variant.symbols, strict=True)):
             pointers = [_pointer(address, places) for address in (call.scratch, *call.arguments)]
             file.declare(f"NETBAKE_HIDDEN int32_t {symbol}({FRAME}{', void *' * len(pointers)});")
+            if plan.changes_mode(number):
+                file.declare("void netbake_flush_subnormals(int32_t flushes);")
+                code.do(f"netbake_flush_subnormals({plan.flushes[number]:d});")
             code.do(f"if (!status) status = {symbol}(frame, {', '.join(pointers)});")
             if plan.profile:
                 code.do(f"if (!status) start = netbake_profile_record({profile}, {number}, start);")

@@ -57,6 +57,8 @@ def _calls(code: FunctionText, plan: Plan, symbols: Sequence[str]) -> None:
     start = code.call("i64", "netbake_profile_begin", [profile]) if plan.profile else None
     for number, (call, symbol) in enumerate(zip(plan.memory.calls, symbols, strict=True)):
         pointers = [pointer_to(address) for address in (call.scratch, *call.arguments)]
+        if plan.changes_mode(number):
+            code.call("void", "netbake_flush_subnormals", [Value("i32", str(int(plan.flushes[number])))])
         status = code.call("i32", symbol, [Value("ptr", "%frame"), *pointers])
         failed, passed = code.fresh("failed"), code.fresh("passed")
         code.do(f"br {code.let('i1', f'icmp ne {status}, {Status.OK}')}, label %{failed}, label %{passed}")

@@ -93,7 +93,7 @@ int main(int argc, char **argv) {
 
   block = zeros(block_bytes);
   context.pool = open_pool(), frame.context = &context, frame.threads = THREADS;
-  netbake_swap_float_mode(NETBAKE_RUN_MODE);
+  netbake_set_float_mode(NETBAKE_FLUSH_MODE);
   strcmp(argv[1], "check") ? time_both() : run_once();
   return 0;
 }
