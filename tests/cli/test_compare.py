@@ -1,12 +1,18 @@
-"""netbake compare, on models that a plugin's pass has broken."""
+"""netbake compare, on models that a plugin has broken."""
 
 import shlex
+import sys
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from netbake.cli import main
+from netbake.verify.compare import NoOpinionError
+from netbake.verify.reference import check_with_onnxruntime
 from support import needs, programs
+from support.onnx_graphs import parse
 from support.specs import Project, noise, random_weights
 
 SPEC = """
@@ -123,3 +129,74 @@ def test_it_tells_wrong_answers_from_wrong_code(project, compare):
 def test_mistakes(compare, flags, cause):
     status, text = compare(*flags)
     assert status == 1 and cause in text
+
+
+# The formula is wrong for the evaluator and for compiled code alike.
+WRONG_OPERATOR = """
+from netbake.ops import operator
+
+@operator("Abs", since=13)
+def leaky(x):
+    return x
+"""
+STREAM = """
+g (float[n, 4] x, float[n, 4] memory, int64[2] shape) => (y, kept, unused) {
+    [mix] a = MatMul(x, w)
+    b = Add(a, memory)
+    [size] kept = Abs(b)
+    y = Reshape(b, shape)
+    unused = my.Unknown(x)
+}
+"""
+STREAM_SPEC = """
+import: stream.onnx
+dims: {n: 2}
+inputs: {shape: {value: [4, -1]}}
+state: {memory: kept}
+outputs: [y]
+rename: {x: audio, y: speech, memory: past}
+"""
+
+
+@pytest.fixture
+def stream(project):
+    onnx.save(parse(STREAM, w=noise(4, 4)), "stream.onnx", save_as_external_data=True, size_threshold=0)
+    project.write("stream.yaml", STREAM_SPEC)
+    project.write("wrong.py", WRONG_OPERATOR)
+    return "stream.yaml"
+
+
+def test_onnx_runtime_finds_a_wrong_formula(compare, stream):
+    status, text = compare("--plugins", "wrong.py", "--dims", "n=3", "--target", "native", spec=stream)
+    assert status == 1 and "The fault is netbake's" in text
+    assert "stream.onnx: size: this Abs is the first node that departs from ONNX Runtime on equal inputs\n" in text
+
+
+def test_onnx_runtime_confirms_that_the_answers_are_wrong(project, compare, stream):
+    project.write("check.npz", {"audio": noise(3, 2, 4), "speech": np.zeros((3, 4, 2))})
+    status, text = compare("--data", "check.npz", "--target", "native", spec=stream)
+    assert (
+        status == 1 and "ONNX Runtime agrees with both.\n  Look for the fault in the spec, the weights or the" in text
+    )
+
+
+def test_an_ill_conditioned_model_is_no_fault(project):
+    """Softplus differs in its last place, which is then a tenth of a radian."""
+    nodes = "a = Softplus(x)  b = Mul(a, huge)  [wave] y = Sin(b)"
+    model = parse(f"g (float[64] x) => (y) {{ {nodes} }}", huge=np.float32(1e6))
+    onnx.save(model, "wave.onnx")
+    error = check_with_onnxruntime("wave.onnx", {}, Path, 1e-4, 0, [{"x": noise(64)}])
+    assert error.layer == "wave" and "ill-conditioned" in error.cause
+
+
+def test_it_says_why_onnx_runtime_gives_no_opinion(project, stream, monkeypatch):
+    def reason(src):
+        with pytest.raises(NoOpinionError) as raised:
+            check_with_onnxruntime(src, {}, Path, 1e-4, 0, [dict.fromkeys(["x", "audio", "past"], noise(2, 4))])
+        return str(raised.value)
+
+    onnx.save(parse("g (float[2, 4] x) => (y) { y = my.Own(x) }"), "own.onnx")
+    assert reason("net.yaml") == "the model is not an ONNX import"
+    assert reason("own.onnx").startswith("it cannot run the model: ")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert reason(stream).startswith("it is not installed")

@@ -26,7 +26,7 @@ def compare(
     runner: Annotated[str, typer.Option(metavar="COMMAND", help="What runs the test programs, such as qemu-arm.")] = "",
     **attributes: Any,
 ) -> None:
-    """Find the first layer at which compiled code departs from the evaluator.
+    """Find the first layer at which compiled code departs from the evaluator, or that from ONNX Runtime.
 
     Use it when a ModelTest fails, with the attributes of the test and of its model. It builds with $CC, $CFLAGS and
     $LDFLAGS.

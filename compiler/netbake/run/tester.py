@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from netbake.target.toolchain import run_program, variable
 from netbake.verify.cases import Cases
 from netbake.verify.compare import Verdict, compare
 from netbake.verify.programs import Subject, emit_test
+from netbake.verify.reference import check_with_onnxruntime
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,12 @@ class Tester:
         self.driver.run([import_job(src, self.options), runtime_job()], folder)
         graph, loaders = Graph.from_json(read_json(folder / files.graph)), read_weights(folder / files.weights)
         weights = {weight: loaders[weight.name] for weight in graph.weights}
+        ask = functools.partial(
+            check_with_onnxruntime, src, self.options.dims, self.driver.locate, self.rtol, self.atol
+        )
         try:
             with plugged_in(self.options.plugins, self.driver.locate):
-                compare(graph, weights, find(data, self.driver.locate) if data else None, self._test, tell)
+                compare(graph, weights, find(data, self.driver.locate) if data else None, self._test, ask, tell)
         except NetbakeError as error:
             error.place = error.place or read_json(folder / files.places).get(error.layer, src)
             raise

@@ -34,11 +34,16 @@ class Verdict(NamedTuple):
     kernels: list[tuple[str, list[str]]]  # each symbol, with its layers
 
 
+class NoOpinionError(Exception):
+    """Says why ONNX Runtime cannot be asked."""
+
+
 def compare(
     graph: Graph,
     weights: Weights,
     data: Path | None,
     test: Callable[[Graph, Cases], Verdict],
+    second_opinion: Callable[[Sequence[Arrays]], NetbakeError | None],
     tell: Callable[[str], None],
 ) -> None:
     """Returns if all is well, and else raises an error that says where the fault lies. `tell` hears of progress."""
@@ -49,14 +54,10 @@ def compare(
     expected, states = _evaluate(graph, weights, inputs, count)
     whole = test(graph, (inputs, expected))
     if whole.passes:
-        if data and answers and not (given := test(graph, (inputs, answers))).passes:
-            hint = f"{given.details}\nLook for the fault in the spec, the weights or the data."
-            raise NetbakeError(
-                "the compiled model agrees with the evaluator, but not with these answers",
-                place=data.as_posix(),
-                hint=hint,
-            )
-        tell(f"The compiled model agrees with the evaluator.\n{whole.details}")
+        given = test(graph, (inputs, answers)) if answers else None
+        feeds = [{name: values[case, ...] for name, values in (inputs | states).items()} for case in range(count)]
+        opinion = _check_evaluator(lambda: second_opinion(feeds), given, data.as_posix() if data else "")
+        tell(f"The compiled model agrees with the evaluator.\n{whole.details}\n{opinion}")
         return
 
     # One case is enough, unless the error may have come through the state of those before it.
@@ -86,6 +87,26 @@ def compare(
     ]
     hint = "\n".join([verdict.details, *kernels])
     raise NetbakeError("this is the first layer that departs from the evaluator", layer=layer, hint=hint)
+
+
+def _check_evaluator(ask: Callable[[], NetbakeError | None], given: Verdict | None, data: str) -> str:
+    """Holds it to ONNX Runtime and to the user's answers, on which `given` is the verdict. Tells how the first went."""
+    suspects = "the spec, the weights or the data"
+    try:
+        departure, opinion = ask(), "ONNX Runtime agrees with both."
+    except NoOpinionError as reason:
+        departure, opinion = None, f"ONNX Runtime gave no second opinion: {reason}."
+        suspects += ", or else in an operator's formula, which the evaluator shares"
+    if departure and given and given.passes:
+        return f"Your answers agree with both, but ONNX Runtime departs at {departure.layer}."
+    if departure:
+        departure.hint += "\nThe compiled model agrees with the evaluator, which shares its formulas."
+        raise departure
+    if given and not given.passes:
+        hint = f"{given.details}\n{opinion}\nLook for the fault in {suspects}."
+        cause = "the compiled model agrees with the evaluator, but not with these answers"
+        raise NetbakeError(cause, place=data, hint=hint)
+    return opinion
 
 
 def _evaluate(graph: Graph, weights: Weights, inputs: Arrays, count: int) -> tuple[Arrays, Arrays]:

@@ -1,0 +1,196 @@
+"""Asks ONNX Runtime for a second opinion: the evaluator shares the operators' formulas with compiled code.
+
+It works on the ONNX file and its names, so it needs to know only what the spec feeds that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from netbake.errors import NetbakeError
+from netbake.frontend.constants import to_array
+from netbake.frontend.files import Locate, find, is_spec, resolve, show
+from netbake.frontend.onnx.files import external_location, open_tensor, read_model, stored_tensors
+from netbake.frontend.onnx.inputs import fix_value
+from netbake.frontend.onnx.model import free_inputs, import_proto
+from netbake.frontend.onnx.scope import names_read, needed_nodes, node_name
+from netbake.frontend.spec.reader import read_spec
+from netbake.frontend.spec.schema import Spec, reference
+from netbake.graph.evaluate import evaluate_graph
+from netbake.te.dtypes import Array
+from netbake.verify.compare import NoOpinionError
+
+Values = Mapping[str, Array]
+
+IR_VERSION = 10  # ONNX Runtime refuses a newer one than it knows, though no type that netbake takes needs more
+_RANDOM = ("Random", "Multinomial", "Bernoulli")
+
+
+def check_with_onnxruntime(
+    src: str, dims: Mapping[str, int], locate: Locate, rtol: float, atol: float, cases: Sequence[Values]
+) -> NetbakeError | None:
+    """Where the evaluator departs from ONNX Runtime, if it does. A case has the interface's inputs and its state."""
+    spec = read_spec(src, locate) if is_spec(src) else Spec()
+    if spec.layers and spec.import_ is None:
+        raise NoOpinionError("the model is not an ONNX import")
+    file = src if spec.import_ is None else reference(src, spec.import_)
+    model, sizes = read_model(find(file, locate)), {**spec.dims, **dims}
+    for tensor in filter(external_location, stored_tensors(model)):
+        load = open_tensor(tensor, tensor.name, lambda name: find(resolve(file, name), locate), show(file))[2]
+        tensor.CopyFrom(onnx.numpy_helper.from_array(load(), tensor.name))
+    fixed = {}
+    for info in model.graph.input:
+        if (given := spec.inputs.get(info.name)) and given.value is not None:
+            shape = None if given.shape is None else [int(sizes.get(size, size)) for size in given.shape]
+            fixed[info.name] = fix_value(info, to_array(given.value), sizes, shape)
+    made = {name for node in model.graph.node for name in node.output}
+    chosen = [str(name) for name in (*spec.outputs, *spec.state.values()) if name in made] if spec.outputs else []
+    outputs = list(dict.fromkeys(chosen)) or [info.name for info in model.graph.output]
+    subject = _Subject(model, show(file), fixed, outputs, rtol, atol)
+    free = [name for name in free_inputs(model.graph) if name not in fixed]
+    return subject.check([{name: case[spec.rename.get(name, name)] for name in free} for case in cases])
+
+
+@dataclass(frozen=True)
+class _Subject:
+    model: onnx.ModelProto
+    place: str
+    fixed: Values
+    outputs: Sequence[str]
+    rtol: float
+    atol: float
+
+    @functools.cached_property
+    def nodes(self) -> list[onnx.NodeProto]:
+        return needed_nodes(self.model.graph.node, self.outputs)
+
+    def check(self, cases: Sequence[Values]) -> NetbakeError | None:
+        if drawn := next((node for node in self.nodes if node.op_type.startswith(_RANDOM)), None):
+            raise NoOpinionError(f'"{node_name(drawn)}" draws random numbers')
+        theirs = self.ask(self.nodes, [{**case, **self.fixed} for case in cases], self.outputs)
+        if not theirs[0]:
+            raise NoOpinionError("none of its outputs is a tensor of numbers")
+        ours = self.evaluate(cases, list(theirs[0]))
+        for name in theirs[0]:
+            scale = max(_scale(expected[name]) for expected in theirs)
+            for number, (case, actual, expected) in enumerate(zip(cases, ours, theirs, strict=True)):
+                if difference := _difference(name, actual[name], expected[name], self.atol + self.rtol * scale):
+                    return self.first_departure(case, f"In case {number}, {difference}")
+        return None
+
+    def first_departure(self, case: Values, symptom: str) -> NetbakeError:
+        """A node that agrees when it gets equal inputs is only ill-conditioned, and may hide a fault after it."""
+        [theirs] = self.ask(self.nodes, [{**case, **self.fixed}], [x for node in self.nodes for x in node.output if x])
+        [ours] = self.evaluate([case], list(theirs))
+        departing = [node for node in self.nodes if any(self.differences(node, ours, theirs))]
+        for node in departing:
+            if lines := self.differences_alone(node, {**case, **self.fixed, **ours}):
+                cause = f"this {node.op_type} is the first node that departs from ONNX Runtime on equal inputs"
+                advice = "The fault is netbake's, or that of a plugin which defines the operator, and not your model's."
+                hint = "\n".join([*lines, symptom, advice])
+                return NetbakeError(cause, place=self.place, layer=node_name(node), hint=hint)
+        node = (departing or self.nodes[-1:])[0]
+        cause = f"this {node.op_type} is the first node that departs from ONNX Runtime: the model is ill-conditioned"
+        advice = "Each node is right to within rounding, which the model magnifies here. Allow more error."
+        hint = "\n".join([*self.differences(node, ours, theirs), symptom, advice])
+        return NetbakeError(cause, place=self.place, layer=node_name(node), hint=hint)
+
+    def differences(self, node: onnx.NodeProto, ours: Values, theirs: Values) -> Iterator[str]:
+        for name in (name for name in node.output if name in theirs):
+            allowed = self.atol + self.rtol * _scale(theirs[name])
+            yield from filter(None, [_difference(name, ours[name], theirs[name], allowed)])
+
+    def differences_alone(self, node: onnx.NodeProto, ours: Values) -> list[str]:
+        """Those beyond rounding that are left when ONNX Runtime runs the node on the evaluator's inputs."""
+        sources = [other for other in self.nodes if not any(name in ours for name in other.output)]  # of sequences
+        nodes = needed_nodes([*sources, node], node.output)
+        inputs = {name: ours[name] for one in nodes for name in names_read(one) if name in ours}
+        [theirs] = self.ask(nodes, [inputs], [name for name in node.output if name in ours])
+        lines = list(self.differences(node, ours, {x: y for x, y in theirs.items() if not _is_near(ours[x], y)}))
+        if lines and any(value.dtype == np.float32 for value in theirs.values()):
+            # Its own sums may have lost the digits, which float64 shows if it has the operator for that.
+            with contextlib.suppress(NoOpinionError):
+                stored = {x.name: onnx.numpy_helper.to_array(x) for x in self.stored(nodes, inputs)}
+                wide = {x: y.astype("float64") if y.dtype == np.float32 else y for x, y in (stored | inputs).items()}
+                return lines if any(self.differences(node, ours, self.ask(nodes, [wide], list(theirs))[0])) else []
+        return lines
+
+    def stored(self, nodes: Sequence[onnx.NodeProto], inputs: Values) -> list[onnx.TensorProto]:
+        read = {name for node in nodes for name in names_read(node)}.union(self.outputs).difference(inputs)
+        return [tensor for tensor in self.model.graph.initializer if tensor.name in read]
+
+    def part(self, nodes: Sequence[onnx.NodeProto], inputs: Values, outputs: Sequence[str]) -> onnx.ModelProto:
+        helper, model = onnx.helper, self.model
+        infos = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in inputs.items()
+        ]
+        results, sparse = [onnx.ValueInfoProto(name=name) for name in outputs], model.graph.sparse_initializer
+        graph = helper.make_graph(nodes, "part", infos, results, self.stored(nodes, inputs), sparse_initializer=sparse)
+        return helper.make_model(
+            graph, ir_version=IR_VERSION, opset_imports=model.opset_import, functions=model.functions
+        )
+
+    def ask(self, nodes: Sequence[onnx.NodeProto], cases: Sequence[Values], outputs: Sequence[str]) -> list[Values]:
+        """ONNX Runtime's values for those of the outputs that are tensors of numbers."""
+        try:
+            import onnxruntime
+        except ImportError:
+            raise NoOpinionError("it is not installed (pip install onnxruntime)") from None
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            data = self.part(nodes, cases[0], outputs).SerializeToString()
+            session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+            results: list[list[Any]] = [session.run(None, dict(case)) for case in cases]
+        except Exception as error:  # its errors have no base of their own
+            raise NoOpinionError(f"it cannot run the model: {' '.join(str(error).split())}") from None
+        pairs = (zip(outputs, result, strict=True) for result in results)
+        return [{name: x for name, x in named if isinstance(x, np.ndarray) and x.dtype.kind != "O"} for named in pairs]
+
+    def evaluate(self, cases: Sequence[Values], outputs: Sequence[str]) -> list[Values]:
+        try:
+            read = import_proto(self.part(self.nodes, {**cases[0], **self.fixed}, outputs), values=self.fixed)
+        except NetbakeError as error:
+            raise NoOpinionError(f"netbake cannot give all the values that it does: {error.cause}") from None
+        model = read.builder.finish(read.inputs, read.outputs)
+        return [evaluate_graph(model.graph, model.weights, case) for case in cases]
+
+
+def _scale(values: Array) -> float:
+    wide = np.abs(values.astype("float64"))
+    return float(wide.max(initial=0, where=np.isfinite(wide)))
+
+
+def _difference(name: str, actual: Array, expected: Array, allowed: float) -> str:
+    """Describes the worst element, unless all are close enough. As in ModelTest, NaN matches NaN."""
+    if actual.shape != expected.shape:
+        return f'"{name}" has shape {list(actual.shape)}, and in ONNX Runtime {list(expected.shape)}.'
+    ours, theirs = actual.astype("float64").ravel(), expected.astype("float64").ravel()
+    with np.errstate(invalid="ignore"):
+        errors = np.nan_to_num(np.abs(ours - theirs), nan=np.inf)
+    errors[(ours == theirs) | (np.isnan(ours) & np.isnan(theirs))] = 0
+    if errors.max(initial=0) <= allowed:
+        return ""
+    at = errors.argmax()
+    return (
+        f'element {at} of "{name}" is {ours[at]:.9g}, and in ONNX Runtime {theirs[at]:.9g}; '
+        f"the error allowed is {allowed:.3g}."
+    )
+
+
+def _is_near(actual: Array, expected: Array) -> bool:
+    """Whether rounding to a narrow type explains the difference: the last place of float16, or a few quantised ties."""
+    if actual.shape != expected.shape or actual.dtype.name not in ("float16", "int8", "uint8"):
+        return False
+    if actual.dtype.kind == "f":
+        return not _difference("", actual, expected, 2.0**-9 * _scale(expected))
+    return not _difference("", actual, expected, 1) and bool(np.mean(actual != expected) < 0.01)
