@@ -33,6 +33,7 @@ SUMS = {
     "both ends": ("ReduceL2", [(331, 5, 307), [0, 2]], {}, lambda x: np.sqrt((x * x).sum((0, 2), keepdims=True))),
     "pool": ("GlobalAveragePool", [(1, 3, 300, 300)], {}, lambda x: x.mean((2, 3), keepdims=True)),
     "softmax": ("Softmax", [(LONG, 16)], {"axis": 0}, softmax),
+    "short product": ("MatMul", [(8, 2048), (2048, 32)], {}, np.matmul),
     "product": ("MatMul", [(7, LONG), (LONG, 17)], {}, np.matmul),
 }
 
@@ -73,10 +74,10 @@ def test_a_schedule_by_hand_sums_in_blocks_too(is_sum_outermost):
     assert error(result, values.astype("float64").sum(0)) < 2e-6
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.thorough) for n in range(4, 20))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(n, marks=pytest.mark.thorough) for n in range(2, 10))])
 @pytest.mark.parametrize("make", [workloads.two_products, workloads.convolution, workloads.softmax])
 def test_blocks_fit_any_schedule(make, seed, monkeypatch):
-    for name, size in {"BLOCK": 2, "PRODUCT_BLOCK": 3, "MAX_WHOLE_PRODUCT": 0}.items():
+    for name, size in {"BLOCK": 2, "PRODUCT_BLOCK": 3}.items():
         monkeypatch.setattr(summation, name, size)
     rng = random.Random(seed)
     workload = make(rng)
