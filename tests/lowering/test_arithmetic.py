@@ -64,8 +64,11 @@ def assert_same_floats(actual, expected):
         (te.erf, np.vectorize(math.erf), 1e-44),
         (te.sin, np.sin, 1e-44),
         (te.cos, np.cos, 0),
+        (te.atan, np.arctan, 0),
+        (te.asin, np.arcsin, 0),
+        (te.acos, np.arccos, 0),
     ],
-    ids=["exp", "log", "log1p", "tanh", "erf", "sin", "cos"],
+    ids=["exp", "log", "log1p", "tanh", "erf", "sin", "cos", "atan", "asin", "acos"],
 )
 def test_approximations_are_within_a_few_roundings(run, function, reference, atol):
     x = floats()
@@ -78,6 +81,13 @@ def test_sines_keep_their_digits_near_their_zeros(run):
     x = np.float32([*np.arange(1, 100_000) * (np.pi / 2), 16367173 * 2.0**72, 16367173 * 2.0**73, 10741887 * 2.0**11])
     for actual, reference in zip(run([te.sin, te.cos], x), (np.sin, np.cos), strict=True):
         np.testing.assert_allclose(actual, reference(x.astype("float64")), rtol=6e-7)
+
+
+def test_the_remainder_of_floats_is_exact(run):
+    spread = floats()
+    a = np.concatenate([np.repeat(SPECIAL, len(SPECIAL)), spread, np.arange(-500, 500, dtype="float32")])
+    b = np.concatenate([np.tile(SPECIAL, len(SPECIAL)), np.random.default_rng(0).permutation(spread), [-7] * 1000])
+    assert_same_floats(run([te.fmod], a, b := b.astype("float32"))[0], np.fmod(a, b))
 
 
 def test_approximations_are_exact_where_models_count_on_it(run):

@@ -15,7 +15,8 @@ from netbake.te.expr import Expr
 
 # Multiply-adds and divisions, counted in lowering/approximate.py. Sines work in float64, so theirs count twice.
 _MULTIPLY_ADDS = {"div": 0, "sqrt": 2, "exp": 14, "log": 22, "log1p": 28, "tanh": 14, "erf": 16, "sin": 80, "cos": 80}
-_DIVISIONS = {"div": 1, "sqrt": 1, "log": 1, "log1p": 2, "tanh": 1, "erf": 1}
+_MULTIPLY_ADDS |= {"atan": 16, "asin": 18, "acos": 20}
+_DIVISIONS = {"div": 1, "sqrt": 1, "log": 1, "log1p": 2, "tanh": 1, "erf": 1, "atan": 1, "asin": 1, "acos": 1}
 
 # Here and in the other rules, figures are from benchmarks/rules.py. They say how much slower the kernels that another
 # value changes then run, with AVX-512 and with AVX2.

@@ -29,8 +29,8 @@ def approximate_math(function: LoopFunction) -> LoopFunction:
 
     def rule(node: Expr) -> Expr | None:
         match node:
-            case Op(name, (x,), "float32") if name in formulas:
-                return formulas[name](x)
+            case Op(name, args, "float32") if name in formulas:
+                return formulas[name](*args)
         return None
 
     return function.with_body(ir.rewrite_expressions(function.body, rewriter(rule)))
@@ -105,6 +105,48 @@ def _erf(x: Expr) -> Expr:
     return _saturating(x, 4.5, numerator, denominator)
 
 
+def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
+    return te.bitcast(te.bitcast(magnitude, "uint32") | te.bitcast(x, "uint32") & 1 << 31, "float32")
+
+
+def _atan(x: Expr) -> Expr:
+    """Past 1, it is a right angle less that of the reciprocal."""
+    is_steep = abs(x) > 1
+    slope = te.where(is_steep, 1 / abs(x), abs(x))
+    series = (1, -0.333323915, 0.199742122, -0.140413143, 0.0996842881, -0.0602023993, 0.0247334743, -0.00482234974)
+    angle = slope * _polynomial(slope * slope, series)
+    return _with_sign_of(x, te.where(is_steep, math.pi / 2 - angle, angle))
+
+
+def _small_arcsine(x: Expr) -> tuple[Expr, Expr]:
+    """Whether |x| is past 1/2, and then acos |x|, which is 2 asin √((1 - |x|) / 2), or else asin |x|."""
+    is_steep = abs(x) > 0.5
+    square = te.where(is_steep, _fma(abs(x), -0.5, 0.5), x * x)
+    series = (1, 0.166655798, 0.0754053727, 0.0400344918, 0.0499542954)
+    return is_steep, te.where(is_steep, 2 * te.sqrt(square), abs(x)) * _polynomial(square, series)
+
+
+def _asin(x: Expr) -> Expr:
+    is_steep, angle = _small_arcsine(x)
+    return _with_sign_of(x, te.where(is_steep, math.pi / 2 - angle, angle))
+
+
+def _acos(x: Expr) -> Expr:
+    is_steep, angle = _small_arcsine(x)
+    return te.where(is_steep, te.where(x < 0, math.pi - angle, angle), math.pi / 2 - _with_sign_of(x, angle))
+
+
+def _fmod(a: Expr, b: Expr) -> Expr:
+    """Long division, which is exact: 28 bits of the quotient times the 24 of b fit in a float64. It has 277 at most."""
+    divisor = abs(b).astype("float64")
+    rest, inverse = abs(a).astype("float64") * 2.0**-280, 1 / divisor
+    for _ in range(10):
+        rest *= 2.0**28
+        rest = _fma(te.rint(rest * inverse), -divisor, rest)
+    rest = abs(te.where(rest < 0, rest + divisor, rest)).astype("float32")
+    return te.where(abs(a) < abs(b), a, _with_sign_of(a, rest))
+
+
 def _sine(x: Expr, quarters: int) -> Expr:
     """The sine, that many quarters of a turn later. However large x is, its place in the turn is found exactly."""
     wide = x.astype("float64")
@@ -119,8 +161,17 @@ def _sine(x: Expr, quarters: int) -> Expr:
     return (angle * _polynomial(angle * angle, series)).astype("float32")
 
 
-_Formulas: TypeAlias = Mapping[str, Callable[[Expr], Expr]]
+_Formulas: TypeAlias = Mapping[str, Callable[..., Expr]]
 
-_FORMULAS: _Formulas = {"exp": _exp, "log": _log, "log1p": _log1p, "tanh": _tanh, "erf": _erf}
+_FORMULAS: _Formulas = {
+    "exp": _exp,
+    "log": _log,
+    "log1p": _log1p,
+    "tanh": _tanh,
+    "erf": _erf,
+    "atan": _atan,
+    "asin": _asin,
+    "acos": _acos,
+}
 # These work in float64, and beat the C library only where a vector holds several of those.
-_WIDE_FORMULAS: _Formulas = {"sin": lambda x: _sine(x, 0), "cos": lambda x: _sine(x, 1)}
+_WIDE_FORMULAS: _Formulas = {"sin": lambda x: _sine(x, 0), "cos": lambda x: _sine(x, 1), "rem": _fmod}

@@ -18,6 +18,7 @@ MAX_NODES = 120
 # Later passes recurse through a formula, in which lowering has expanded these functions and types into arithmetic.
 MAX_DEPTH = 128
 _DEPTHS = dict.fromkeys(("exp", "log", "log1p", "tanh", "erf", "float16", "bfloat16"), 16) | {"sin": 24, "cos": 24}
+_DEPTHS |= {"atan": 16, "asin": 16, "acos": 16, "rem": 48}
 # The terms of an index are sorted by their text, which grows exponentially with a chain of lookups, as down a tree.
 _DEPTHS["clamp"] = 16
 
