@@ -104,6 +104,8 @@ class _Vectors:
         core, by_column, by_row = self.nest.core, access.moves_with(self.loop), access.moves_with(unroll_loop)
         if access in self.copied:
             return cost.Operand(by_column, by_row)
+        if self.loop is not None and access.stride(self.loop) == 2 and len(self.nest.operands) == 1:
+            return cost.Operand(by_column, by_row, loads=3)  # a pool of stride 2 shuffles two vectors into one
         is_distant = by_column and core.caches and core.loads_lines and access.tensor.nbytes > core.caches.level1_bytes
         return cost.Operand(by_column, by_row, self.loads(access) * (DISTANT_LOADS if is_distant else 1))
 

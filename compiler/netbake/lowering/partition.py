@@ -11,8 +11,8 @@ import itertools
 from netbake.lowering import ir
 from netbake.lowering.ir import Body, For, Let, LoopFunction, Prefetch, Stmt, Store
 from netbake.schedule.state import LoopKind
-from netbake.te import index
-from netbake.te.expr import Op, Var
+from netbake.te import dtypes, index
+from netbake.te.expr import Expr, Op, Var
 from netbake.te.rewrite import substituter
 
 MAX_PEELED = 3  # iterations at one border. In benchmarks/rules.py, 0 loses 2%
@@ -43,9 +43,7 @@ def _cuts(loop: For) -> list[int]:
     kinds = {inner.var: inner.kind for inner in statements if isinstance(inner, For)}
     tile = {var for var, kind in kinds.items() if kind.is_in_registers}
     exprs = {expr for statement in statements for expr in ir.expressions(statement) if loop.var in expr.variables}
-    tested = {
-        node.args[0] for expr in exprs for node in expr.walk() if isinstance(node, Op) and node.name == "nonnegative"
-    }
+    tested = {value for expr in exprs for node in expr.walk() if (value := _tested(node)) is not None}
     cuts, last = {0, loop.var.extent}, loop.var.extent
     for value in tested:
         step = index.stride(value, loop.var)
@@ -59,15 +57,26 @@ def _cuts(loop: For) -> list[int]:
     return sorted(cuts) if len(cuts) <= MAX_PIECES + 1 else []
 
 
+def _tested(node: Expr) -> Expr | None:
+    """The index whose sign the node turns on."""
+    match node:
+        case Op("nonnegative", (value,)):
+            return value
+        case Op("min" | "max", (a, b), dtypes.INDEX):
+            return a - b
+    return None
+
+
 def _pieces(loop: For, cuts: list[int]) -> Body:
     pieces: list[Stmt] = []
     for number, (first, end) in enumerate(itertools.pairwise(cuts)):
         is_parallel = loop.kind is LoopKind.PARALLEL
         var = index.counter(f"{loop.var.name}.{number}" if is_parallel else loop.var.name, end - first)
-        body = _partition(ir.rewrite_expressions(loop.body, substituter({loop.var: var + first})))
+        body = ir.rewrite_expressions(loop.body, substituter({loop.var: var + first}))
         if is_parallel:
             # Threads share one loop, so each iteration picks its piece.
-            pieces += ir.when((loop.var >= first) & (loop.var < end), ir.nested(Let(var, loop.var - first, ()), body))
+            piece = ir.nested(Let(var, loop.var - first, ()), _partition(body))
+            pieces += ir.when((loop.var >= first) & (loop.var < end), piece)
         else:
-            pieces += ir.loop(var, loop.kind, body)
+            pieces += _partition(ir.loop(var, loop.kind, body))  # settling one test may have made another linear
     return ir.loop(loop.var, loop.kind, tuple(pieces)) if loop.kind is LoopKind.PARALLEL else tuple(pieces)

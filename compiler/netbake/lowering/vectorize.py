@@ -6,7 +6,7 @@ from netbake.lowering import ir
 from netbake.lowering.ir import Body, For, If, LoopFunction, Stmt, Store
 from netbake.schedule.state import LoopKind
 from netbake.te import arithmetic, index
-from netbake.te.dtypes import INDEX
+from netbake.te.dtypes import INDEX, SIGNED
 from netbake.te.expr import Expr, Load, Op, Var
 from netbake.te.rewrite import substitute, substituter
 
@@ -69,6 +69,24 @@ class _Lanes:
             self.done[expr] = self._widen(expr)
         return self.done[expr]
 
+    def _divided(self, guard: Op) -> Expr:
+        """A test that crosses the rows, as a diagonal does, goes lane by lane only in the vectors that it divides."""
+        condition, *sides = guard.args
+        tests = arithmetic.conjuncts(condition)
+        ends = [(self.at(test, 0), self.at(test, self.var.extent - 1)) for test in tests]
+        every_lane = arithmetic.all_of(first & last for first, last in ends)
+        # Each guard of a long concatenation would copy all those after it.
+        is_nested = any(isinstance(node, Op) and node.name == "guard" for side in sides for node in side.walk())
+        if is_nested or every_lane is index.FALSE or not all(map(self._turns_once, tests)):
+            return self.stack(guard)
+        some_lanes = arithmetic.all_of(first | last for first, last in ends)
+        inside, outside = map(self.widen, sides)
+        rest = arithmetic.make("guard", (some_lanes, self.stack(guard), outside), guard.dtype)
+        return arithmetic.make("guard", (every_lane, inside, rest), guard.dtype)
+
+    def _turns_once(self, test: Expr) -> bool:
+        return isinstance(test, Op) and test.name == "nonnegative" and index.stride(test.args[0], self.var) is not None
+
     def _widen(self, expr: Expr) -> Expr:
         match expr:
             case Load(tensor, (address,)) if index.stride(address, self.var) == 1:
@@ -76,8 +94,11 @@ class _Lanes:
             case Op("guard", (condition, _, _)) if self.var in condition.variables:
                 answers = {self.at(condition, lane) for lane in range(self.var.extent)}
                 if len(answers) > 1:
-                    return self.stack(expr)
+                    return self._divided(expr)
                 return self.widen(arithmetic.make("guard", (answers.pop(), *expr.args[1:]), expr.dtype))
+            case Op("cast", (at,), dtype) if dtype in SIGNED and at.dtype == INDEX and index.stride(at, self.var):
+                first = self.at(at, 0)
+                return Op("add", (first.astype(dtype), self.stack((at - first).astype(dtype))), dtype)
             case Op(name, args, dtype) if INDEX not in (dtype, *(arg.dtype for arg in args)):
                 return Op(name, tuple(map(self.widen, args)), dtype)
         return self.stack(expr)

@@ -38,6 +38,14 @@ def _family(dtype: str) -> int:
     return 0 if dtype in FLOATS else 1 if dtype in SIGNED or dtype == INDEX else 2
 
 
+def _are_every_other(lanes: Sequence[Expr]) -> bool:
+    """Whether they are reads with a stride of 2, which two vectors that overlap by an element cover exactly."""
+    first = lanes[0]
+    return isinstance(first, Load) and all(
+        lane is Load(first.tensor, (first.indices[0] + 2 * number,), 1) for number, lane in enumerate(lanes)
+    )
+
+
 class Expressions:
     def __init__(self, code: FunctionText, status: Value, masked: Container[tuple[Tensor, int]]) -> None:
         self.code, self.module, self.status = code, code.module, status
@@ -100,6 +108,10 @@ class Expressions:
                 element = self.module.type_of(dtype, in_memory=True)
                 entry = self.code.offset(self.module.table(expr), element, self.value(position))
                 return self._from_memory(self.code.let(element, f"load {element}, {entry}"), expr)
+            case Op("stack", (Load(tensor, (address,)), *_) as args) if _are_every_other(args):
+                first, last = (self.value(Load(tensor, (address + n,), len(args))) for n in (0, len(args) - 1))
+                picks = ", ".join(f"i32 {2 * lane + (2 * lane >= len(args))}" for lane in range(len(args)))
+                return self.code.let(first.type, f"shufflevector {first}, {last}, <{len(args)} x i32> <{picks}>")
             case Op("stack", args):
                 return self._stack([self.value(arg) for arg in args])
             case Op("guard", (condition, chosen, otherwise)):
