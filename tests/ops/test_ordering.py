@@ -13,10 +13,36 @@ def test_top_k_breaks_ties_by_position(shape, axis, k, dtype, largest):
 
 
 @pytest.mark.parametrize("largest", [0, 1])
-@pytest.mark.parametrize(("shape", "axis", "k"), [((333,), 0, 333), ((2, 101, 3), 1, 100), ((1, 8400), 1, 300)])
+@pytest.mark.parametrize(("shape", "axis", "k"), [((64,), 0, 64), ((2, 61, 3), 1, 60), ((1, 8400), 1, 300)])
 def test_top_k_empties_runs_that_hold_the_least_value(shape, axis, k, largest):
     x = np.random.default_rng(0).choice(np.float32([-np.inf, np.inf, *range(9)]), shape)
     places = np.argsort(-x if largest else x, axis, kind="stable").take(range(k), axis)
+    expected = [np.take_along_axis(x, places, axis), places]
+    assert_gives(*one_node("TopK", x, [k], axis=axis, largest=largest, outputs=2), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "k", "dtype", "largest"),
+    [
+        ((2, 600), 1, 400, "float32", 1),
+        *(
+            pytest.param(*case, marks=pytest.mark.thorough)
+            for case in [
+                ((1601, 2), 0, 1601, "float64", 0),
+                ((5000,), 0, 385, "int64", 1),
+                ((3, 300), 1, 75, "int8", 0),
+                ((300,), 0, 299, "uint8", 1),
+                ((300,), 0, 100, "float16", 0),
+            ]
+        ),
+    ],
+)
+def test_top_k_sorts_when_k_is_large(shape, axis, k, dtype, largest):
+    extremes = [-np.inf, np.inf, np.nan, -0.0, 1e-7] if "float" in dtype else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    choices = np.array([*extremes, *range(0 if dtype == "uint8" else -40, 40)], dtype)
+    x = np.random.default_rng(0).choice(choices, shape)
+    ranks = np.unique(np.where(x != x, np.inf, x) if "float" in dtype else x, return_inverse=True)[1].reshape(shape)
+    places = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(k), axis)
     expected = [np.take_along_axis(x, places, axis), places]
     assert_gives(*one_node("TopK", x, [k], axis=axis, largest=largest, outputs=2), expected)
 

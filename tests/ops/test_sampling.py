@@ -13,9 +13,15 @@ def test_grid_sample_far_outside(mode, padding, align_corners):
     assert_matches_onnxruntime(*model, atol=2e-5)
 
 
-def test_wild_coordinates_read_nothing():
+@pytest.mark.parametrize(("shape", "grid"), [((2, 2, 4, 5), (2, 6, 7, 2)), ((2, 5, 3, 4, 5), (2, 2, 3, 7, 3))])
+def test_linear_samples_with_few_and_many_channels(shape, grid):
+    assert_matches_onnxruntime(*one_node("GridSample", noise(*shape), noise(*grid)), atol=2e-5)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_wild_coordinates_read_nothing(channels):
     grid = np.float32([[[[np.nan, 0], [0, np.inf], [-1e30, 0], [3e9, 3e9]]]])
-    assert_gives(*one_node("GridSample", noise(1, 1, 3, 3), grid), [np.zeros((1, 1, 1, 4), "float32")])
+    assert_gives(*one_node("GridSample", noise(1, channels, 3, 3), grid), [np.zeros((1, channels, 1, 4), "float32")])
 
 
 @pytest.mark.parametrize("align_corners", [0, 1])

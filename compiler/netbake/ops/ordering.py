@@ -1,6 +1,5 @@
-"""Operators for which the order along an axis matters: the place of an extreme, the top few, running totals."""
+"""Operators for which the order along an axis matters: the place of an extreme, and the top few."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -10,12 +9,12 @@ from netbake.ops.checks import integers
 from netbake.ops.elementwise import is_nan
 from netbake.ops.registry import Static, operator
 from netbake.ops.slicing import replaced, resized
+from netbake.ops.sorting import sorted_places
 from netbake.te import Expr, Tensor, dtypes, index
-from netbake.te.arithmetic import call
-from netbake.te.tensor import identity, reduce
 
 WIDEST_VECTOR = 16  # in elements; the runs of a tournament are a whole number of them
-RUN = 16  # elements that a running total sums directly
+# A tournament takes k√n steps. For n from 1,000 to 100,000, sorting was quicker past about k = 4√n and this.
+MAX_TURNS = 64
 
 
 @operator("ArgMax")
@@ -55,10 +54,23 @@ def top_k(x: Tensor, k: Static, *, axis: int = -1, largest: int = 1, sorted: int
 
 
 def _top(x: Tensor, count: int, axis: int, *, largest: bool) -> tuple[Tensor, Tensor]:
-    """A tournament among runs of the axis. A turn takes the best of their leaders, and searches just that run again."""
-    extent, rows = x.shape[axis], resized(x.shape, axis)
+    extent, shape = x.shape[axis], resized(x.shape, axis, count)
     if not 0 <= count <= extent:
         raise NetbakeError(f"cannot take the top {count} along axis {axis} of {list(x.shape)}")
+    if count > max(MAX_TURNS, 4 * math.isqrt(extent)):
+        along = x.transpose([*(other for other in range(x.ndim) if other != axis), axis])
+        order = sorted_places(te.elementwise(_without_nan, along), count, largest=largest)
+        places = te.compute(shape, lambda *at: order[*replaced(at, axis), at[axis]].astype("int64"), name="places")
+    else:
+        history = _tournament(x, count, axis, largest=largest)
+        places = te.compute(shape, lambda *at: history[at[axis], *replaced(at, axis)].astype("int64"), name="places")
+    values = te.compute(shape, lambda *at: x[replaced(at, axis, te.clamp_index(places[at], extent))], name="top")
+    return values, places
+
+
+def _tournament(x: Tensor, count: int, axis: int, *, largest: bool) -> Tensor:
+    """The place that wins each turn. A turn takes the best of the leaders of runs, and searches just that run again."""
+    extent, rows = x.shape[axis], resized(x.shape, axis)
     # Every turn stores a leader for each run, so runs are longer than they are many.
     width = max(min(WIDEST_VECTOR * (math.isqrt(extent) // 4 + 1), extent), 1)
     runs = max(-(-extent // width), 1)
@@ -88,11 +100,7 @@ def _top(x: Tensor, count: int, axis: int, *, largest: bool) -> tuple[Tensor, Te
     first = _leader(
         [*rows, runs], width, lambda at, k: (keys[*at, k], (at[-1] * width + k).astype("int32"), index.TRUE)
     )
-    *_, history = te.repeat(count, first, turn)
-    shape = resized(x.shape, axis, count)
-    places = te.compute(shape, lambda *at: history[at[axis], *replaced(at, axis)].astype("int64"), name="places")
-    values = te.compute(shape, lambda *at: x[replaced(at, axis, te.clamp_index(places[at], extent))], name="top")
-    return values, places
+    return te.repeat(count, first, turn)[-1]
 
 
 def _leader(
@@ -114,70 +122,10 @@ def _leader(
 
 
 def _key(value: Expr, largest: bool) -> Expr:
-    """The better value has the greater key. NaN counts as infinity."""
-    if value.dtype not in dtypes.FLOATS:
-        return value if largest else ~value
-    number = te.where(is_nan(value), float("inf"), value)
-    return number if largest else -number
+    """The better value has the greater key."""
+    number = _without_nan(value)
+    return number if largest else -number if value.dtype in dtypes.FLOATS else ~number
 
 
-@operator("CumSum")
-def cum_sum(x: Tensor, axis: Static, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return _cumulative("add", x, x.axis(integers("the axis", axis, 1)[0]), exclusive, reverse)
-
-
-@operator("CumProd")
-def cum_prod(x: Tensor, axis: Static, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return _cumulative("mul", x, x.axis(integers("the axis", axis, 1)[0]), exclusive, reverse)
-
-
-def _cumulative(combiner: str, x: Tensor, axis: int, exclusive: int, reverse: int) -> Tensor:
-    def flipped(x: Tensor) -> Tensor:
-        return te.compute(x.shape, lambda *at: x[replaced(at, axis, x.shape[axis] - 1 - at[axis])], name="reverse")
-
-    return (
-        flipped(_running(combiner, flipped(x), axis, exclusive)) if reverse else _running(combiner, x, axis, exclusive)
-    )
-
-
-def _running(combiner: str, x: Tensor, axis: int, exclusive: int) -> Tensor:
-    """Totals within short runs, plus the running total of the runs before: linear work, and no sequential loop."""
-    extent = x.shape[axis]
-    k, runs = te.reduce_axis(min(extent, RUN)), -(-extent // RUN)
-
-    def run_total(*at: Expr) -> Expr:
-        """The total of the run before, so that only whole runs are read."""
-        term = te.where(at[axis] > 0, x[replaced(at, axis, (at[axis] - 1) * RUN + k)], identity(combiner, x.dtype))
-        return reduce(combiner, term, k)
-
-    def element(*at: Expr) -> Expr:
-        run, place = at[axis] // RUN, at[axis] % RUN
-        term = te.where(
-            k < place if exclusive else k <= place, x[replaced(at, axis, run * RUN + k)], identity(combiner, x.dtype)
-        )
-        total = reduce(combiner, term, k)
-        return total if earlier is None else call(combiner, earlier[replaced(at, axis, run)], total)
-
-    earlier = None
-    if runs > 1:
-        earlier = _running(combiner, te.compute(resized(x.shape, axis, runs), run_total, name="run"), axis, 0)
-    return te.compute(x.shape, element, name="running")
-
-
-@operator("LogCumSumExp", since=29)
-def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
-    """Each round doubles the length of the prefixes that have been combined."""
-    axis = x.axis(axis)
-
-    def doubled(x: Tensor, length: int) -> Tensor:
-        def element(*at: Expr) -> Expr:
-            return te.where(at[axis] < length, x[at], _log_add_exp(x[at], x[replaced(at, axis, at[axis] - length)]))
-
-        return te.compute(x.shape, element, name="running")
-
-    return functools.reduce(doubled, (2**n for n in range(max(x.shape[axis] - 1, 0).bit_length())), x)
-
-
-def _log_add_exp(a: Expr, b: Expr) -> Expr:
-    # Equal infinities have no difference.
-    return te.maximum(a, b) + te.log1p(te.exp(te.where(te.equal(a, b), 0, -abs(a - b))))
+def _without_nan(value: Expr) -> Expr:
+    return te.where(is_nan(value), float("inf"), value) if value.dtype in dtypes.FLOATS else value

@@ -1,5 +1,6 @@
 """Operators that read an image between its pixels, at places that come from data."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,9 @@ from netbake.ops.registry import Static, forwards_to, operator
 from netbake.ops.resize import cubic_weights
 from netbake.ops.window import plan_window
 from netbake.te import Expr, Tensor, dtypes
+
+# Storing the corners of each sample halves the time for three channels. One or two have little to share.
+MIN_SHARING_CHANNELS = 3
 
 
 class Tap(NamedTuple):
@@ -54,6 +58,39 @@ def _interpolate(x: Tensor, at: Sequence[Expr], taps: Sequence[Sequence[Tap]], *
     return sum(terms[1:], start=terms[0])
 
 
+def _blend_corners(
+    x: Tensor, shape: Sequence[int], taps_at: Callable[[Expr, Sequence[Expr]], list[list[Tap]]], *, zeros_outside: bool
+) -> Tensor:
+    """Linear interpolation, with the pixel and the weight of each corner worked out once for all the channels."""
+    (batch, channels, *extents), rank = x.shape, len(shape)
+
+    def corner(image: Expr, *rest: Expr) -> list[Tap]:
+        sides = zip(rest[:rank], taps_at(image, rest[rank:]), strict=True)
+        return [Tap(*map(te.where, [side > 0] * 2, high, low)) for side, (low, high) in sides]
+
+    def pixel(*at: Expr) -> Expr:
+        """Negative if it counts as zero."""
+        total, inside = te.const(0, "int32"), []
+        for (place, _), extent in zip(corner(*at), extents, strict=True):
+            total = total * extent + confined(place, 0, extent - 1).astype("int32")
+            inside += [place >= 0, place < extent] if zeros_outside else []
+        return te.where(te.all_of(inside), total, -1)
+
+    def weight(*at: Expr) -> Expr:
+        first, *others = (tap.weight.astype(x.dtype) for tap in corner(*at))
+        return functools.reduce(Expr.__mul__, others, first)
+
+    pixels, weights = (te.compute([batch, *[2] * rank, *shape], f, name=f.__name__) for f in (pixel, weight))
+    flat, sides = x.reshape([batch, channels, math.prod(extents)]), [te.reduce_axis(2, name="side") for _ in shape]
+
+    def element(image: Expr, channel: Expr, *at: Expr) -> Expr:
+        place = pixels[image, *sides, *at]
+        term = flat[image, channel, te.clamp_index(place, flat.shape[2])] * weights[image, *sides, *at]
+        return te.sum(te.where(place >= 0, term, 0) if zeros_outside else term, sides)
+
+    return te.compute([batch, channels, *shape], element, name="sampled")
+
+
 def expect_pixels(x: Tensor) -> None:
     expect_rank("the input", x, at_least=3)
     if 0 in x.shape[2:]:
@@ -93,11 +130,15 @@ def grid_sample(
             for place, weight in _TAPS[mode](coordinate)
         ]
 
-    def element(batch: Expr, channel: Expr, *at: Expr) -> Expr:
+    def taps_at(batch: Expr, at: Sequence[Expr]) -> list[list[Tap]]:
         # The grid lists coordinates with the innermost axis first.
-        per_axis = [taps(grid[batch, *at, rank - 1 - axis], extent) for axis, extent in enumerate(x.shape[2:])]
-        return _interpolate(image, [batch, channel], per_axis, zeros_outside=padding_mode == "zeros")
+        return [taps(grid[batch, *at, rank - 1 - axis], extent) for axis, extent in enumerate(x.shape[2:])]
 
+    def element(batch: Expr, channel: Expr, *at: Expr) -> Expr:
+        return _interpolate(image, [batch, channel], taps_at(batch, at), zeros_outside=padding_mode == "zeros")
+
+    if mode == "linear" and x.shape[1] >= MIN_SHARING_CHANNELS:
+        return _blend_corners(image, grid.shape[1:-1], taps_at, zeros_outside=padding_mode == "zeros").astype(x.dtype)
     return te.compute([*x.shape[:2], *grid.shape[1:-1]], element, name="sampled").astype(x.dtype)
 
 
