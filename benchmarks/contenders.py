@@ -27,6 +27,12 @@ def compiled(model: netbake.Model, inputs: Mapping[str, Array]) -> Contender:
     return Contender(lambda: model.run(inputs), lambda: model.run(inputs))
 
 
+def in_place(model: netbake.Model, inputs: Mapping[str, Array]) -> Contender:
+    """The C call alone, on the model's own buffers. For one operator, copying would take most of the time."""
+    model.run(inputs)
+    return Contender(lambda: model._run(*model._arguments), lambda: model.run(inputs))
+
+
 def onnx_runtime(subject: Subject, inputs: Mapping[str, Array], threads: int) -> Contender:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL

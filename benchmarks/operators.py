@@ -1,0 +1,95 @@
+"""Times each family of operators at one and ten times its size: python -m benchmarks.operators"""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import onnx
+import typer
+
+import netbake
+from benchmarks import contenders
+from benchmarks.families import FAMILIES, SIZES, Case
+from benchmarks.suite import Subject
+from benchmarks.timing import median_seconds, processor
+
+MAX_SLOWDOWN = 2
+# Ten times the data may leave a cache, which is no fault. Time that goes as n^1.5 would still be caught.
+CACHE_ALLOWANCE = 2
+
+
+class Figures(NamedTuple):
+    work: float
+    ours: float  # this and the others are seconds
+    theirs: float
+    build: float
+
+
+def main(
+    patterns: Annotated[list[str] | None, typer.Argument(help="Names of families, or globs such as 'top_k*'.")] = None,
+    rounds: Annotated[int, typer.Option(help="Turns that each contender gets.")] = 5,
+) -> None:
+    for pattern in patterns or ():
+        if not fnmatch.filter(FAMILIES, pattern):
+            sys.exit(f'no family matches "{pattern}". Choose from: {", ".join(FAMILIES)}')
+    names = [name for name in FAMILIES if any(fnmatch.fnmatch(name, pattern) for pattern in patterns or ["*"])]
+    print(f"{processor()}, one thread. Pairs are for the sizes {SIZES[0]:,} and {SIZES[1]:,}.\n")
+    print(
+        "| Family | Run, µs | Over ONNX Runtime | Build, s | Growth of work, run, build | Faults |\n" + "|---" * 6 + "|"
+    )
+    failed = []
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["NETBAKE_CACHE"] = folder  # an empty one, so that builds take their whole time
+        measure(FAMILIES["add"](1), Path(folder), 1)  # loads the compiler, and builds the runtime
+        for name in names:
+            try:
+                small, large = (measure(FAMILIES[name](size), Path(folder), rounds) for size in SIZES)
+                cells, found = describe(small, large), list(faults(small, large))
+            except netbake.NetbakeError as error:
+                cells, found = [""] * 4, [f"refused: {error.cause}"]
+            print(f"| {' | '.join([name, *cells, '; '.join(found)])} |", flush=True)
+            failed += [name] * bool(found)
+    if failed:
+        sys.exit(f"\n{len(failed)} of {len(names)} families fail: {', '.join(failed)}")
+
+
+def measure(case: Case, folder: Path, rounds: int) -> Figures:
+    onnx.save(case.model, path := folder / "model.onnx")
+    start = time.perf_counter()
+    model = netbake.compile(path)
+    build = time.perf_counter() - start
+    runs = {
+        "ours": contenders.in_place(model, case.inputs).run,
+        "theirs": contenders.onnx_runtime(Subject(path.stem, path), case.inputs, threads=1).run,
+    }
+    return Figures(case.work, **median_seconds(runs, rounds), build=build)
+
+
+def describe(small: Figures, large: Figures) -> list[str]:
+    return [
+        f"{small.ours * 1e6:.1f}, {large.ours * 1e6:.1f}",
+        f"{small.ours / small.theirs:.2f}, {large.ours / large.theirs:.2f}",
+        f"{small.build:.2f}, {large.build:.2f}",
+        f"{large.work / small.work:.1f}, {large.ours / small.ours:.1f}, {large.build / small.build:.1f}",
+    ]
+
+
+def faults(small: Figures, large: Figures) -> Iterator[str]:
+    growth = large.work / small.work
+    if large.ours / small.ours > growth * CACHE_ALLOWANCE:
+        yield "run time outgrows the work"
+    if large.build / small.build > growth:
+        yield "build time outgrows the work"
+    if any(size.ours > MAX_SLOWDOWN * size.theirs for size in (small, large)):
+        yield "over twice ONNX Runtime's time"
+
+
+if __name__ == "__main__":
+    typer.run(main)
