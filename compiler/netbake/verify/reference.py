@@ -41,7 +41,7 @@ def check_with_onnxruntime(
     if spec.layers and spec.import_ is None:
         raise NoOpinionError("the model is not an ONNX import")
     file = src if spec.import_ is None else reference(src, spec.import_)
-    model, sizes = read_model(find(file, locate)), {**spec.dims, **dims}
+    model, sizes = read_model(find(file, locate)), dict[str, int]([*spec.dims.items(), *dims.items()])
     for tensor in filter(external_location, stored_tensors(model)):
         load = open_tensor(tensor, tensor.name, lambda name: find(resolve(file, name), locate), show(file))[2]
         tensor.CopyFrom(onnx.numpy_helper.from_array(load(), tensor.name))
@@ -55,7 +55,8 @@ def check_with_onnxruntime(
     outputs = list(dict.fromkeys(chosen)) or [info.name for info in model.graph.output]
     subject = _Subject(model, show(file), fixed, outputs, rtol, atol)
     free = [name for name in free_inputs(model.graph) if name not in fixed]
-    return subject.check([{name: case[spec.rename.get(name, name)] for name in free} for case in cases])
+    renames = dict[str, str](spec.rename.items())
+    return subject.check([{name: case[renames.get(name, name)] for name in free} for case in cases])
 
 
 @dataclass(frozen=True)

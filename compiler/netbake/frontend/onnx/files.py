@@ -72,7 +72,12 @@ def _not_a_model(data: bytes) -> NetbakeError:
 
 
 def external_files(model: onnx.ModelProto) -> list[str]:
-    """The files that hold the external data of a model, its subgraphs and its functions, relative to its folder."""
+    """The files that hold a model's external data, relative to its folder."""
+    return [location for location in dict.fromkeys(map(external_location, stored_tensors(model))) if location]
+
+
+def stored_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    """Those of the model, its subgraphs and its functions."""
 
     def in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from graph.initializer
@@ -86,8 +91,7 @@ def external_files(model: onnx.ModelProto) -> list[str]:
             if attribute.HasField("g"):
                 yield from in_graph(attribute.g)
 
-    tensors = [*in_graph(model.graph), *in_nodes(node for function in model.functions for node in function.node)]
-    return [location for location in dict.fromkeys(map(external_location, tensors)) if location]
+    return [*in_graph(model.graph), *in_nodes(node for function in model.functions for node in function.node)]
 
 
 def external_location(tensor: onnx.TensorProto) -> str | None:
