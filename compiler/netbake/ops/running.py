@@ -12,6 +12,8 @@ from netbake.te.arithmetic import call, make
 from netbake.te.tensor import identity, reduce
 
 RUN = 16  # elements that a running total sums directly
+# Vectors lie across the axis if this many elements follow it: with 3 that took 15 times as long, and with 4 a third.
+MIN_COLUMNS = 4
 
 
 @operator("CumSum")
@@ -44,7 +46,7 @@ def running(combiner: str, x: Tensor, axis: int, exclusive: int) -> Tensor:
     def element(*at: Expr) -> Expr:
         run, place = at[axis] // RUN, at[axis] % RUN
         source = run * RUN + k
-        if math.prod(x.shape[axis + 1 :]) > 2:
+        if math.prod(x.shape[axis + 1 :]) >= MIN_COLUMNS:
             counts = k < place if exclusive else k <= place
             term = te.where(counts, x[replaced(at, axis, source)], identity(combiner, x.dtype))
         else:
