@@ -65,11 +65,9 @@ def measure(case: Case, folder: Path, rounds: int) -> Figures:
     start = time.perf_counter()
     model = netbake.compile(path)
     build = time.perf_counter() - start
-    runs = {
-        "ours": contenders.in_place(model, case.inputs).run,
-        "theirs": contenders.onnx_runtime(Subject(path.stem, path), case.inputs, threads=1).run,
-    }
-    return Figures(case.work, **median_seconds(runs, rounds), build=build)
+    ours = contenders.in_place(model, case.inputs)
+    theirs = contenders.onnx_runtime(Subject(path.stem, path), case.inputs, threads=1)  # owns what its runs write to
+    return Figures(case.work, **median_seconds({"ours": ours.run, "theirs": theirs.run}, rounds), build=build)
 
 
 def describe(small: Figures, large: Figures) -> list[str]:

@@ -1,5 +1,6 @@
 """Every family of operators at real sizes, against ONNX Runtime: small tests cannot see a fault past element 8,192."""
 
+import subprocess
 import sys
 from unittest import mock
 
@@ -58,3 +59,10 @@ def test_the_benchmark_names_each_fault(large, found, monkeypatch):
     from benchmarks.operators import Figures, faults
 
     assert list(faults(Figures(1, 1, 1, 1), Figures(*large))) == found
+
+
+@pytest.mark.thorough
+def test_the_benchmark_prints_a_row_for_each_chosen_family():
+    command = [sys.executable, "-m", "benchmarks.operators", "--rounds", "1", "ata?"]
+    rows = subprocess.run(command, cwd=needs.ROOT, capture_output=True, text=True, check=False).stdout.splitlines()
+    assert rows[-2].startswith("|---") and rows[-1].startswith("| atan | ") and "| 10.0, " in rows[-1]

@@ -187,6 +187,7 @@ def test_an_ill_conditioned_model_is_no_fault(project):
     onnx.save(model, "wave.onnx")
     error = check_with_onnxruntime("wave.onnx", {}, Path, 1e-4, 0, [{"x": noise(64)}])
     assert error.layer == "wave" and "ill-conditioned" in error.cause
+    assert "ill-conditioned" in check_with_onnxruntime("wave.onnx", {}, Path, 0, 0, [{"x": noise(64)}]).cause
 
 
 def test_it_says_why_onnx_runtime_gives_no_opinion(project, stream, monkeypatch):

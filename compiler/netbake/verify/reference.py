@@ -30,6 +30,8 @@ from netbake.verify.compare import NoOpinionError
 Values = Mapping[str, Array]
 
 IR_VERSION = 10  # ONNX Runtime refuses a newer one than it knows, though no type that netbake takes needs more
+# What one node may lose, as a share of its largest result.
+_ROUNDING = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
 
 
@@ -189,9 +191,8 @@ def _difference(name: str, actual: Array, expected: Array, allowed: float) -> st
 
 
 def _is_near(actual: Array, expected: Array) -> bool:
-    """Whether rounding to a narrow type explains the difference: the last place of float16, or a few quantised ties."""
-    if actual.shape != expected.shape or actual.dtype.name not in ("float16", "int8", "uint8"):
-        return False
-    if actual.dtype.kind == "f":
-        return not _difference("", actual, expected, 2.0**-9 * _scale(expected))
-    return not _difference("", actual, expected, 1) and bool(np.mean(actual != expected) < 0.01)
+    """Whether rounding explains the difference, however little error the user allows. Quantising rounds a few ties."""
+    if actual.dtype.name in _ROUNDING:
+        return not _difference("", actual, expected, _ROUNDING[actual.dtype.name] * _scale(expected))
+    is_quantized = actual.dtype.name in ("int8", "uint8")
+    return is_quantized and not _difference("", actual, expected, 1) and bool(np.mean(actual != expected) < 0.01)
