@@ -14,8 +14,8 @@ from netbake import te
 from netbake.errors import NetbakeError
 from netbake.ops.casting import element_type
 from netbake.ops.checks import expect_choice, expect_shape, scalar
-from netbake.ops.ordering import cum_sum
 from netbake.ops.registry import Key, Static, operator
+from netbake.ops.running import cum_sum
 from netbake.ops.search import count_at_most
 from netbake.te import Expr, Tensor, dtypes, index
 
