@@ -7,10 +7,12 @@ import os
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
+import numpy as np
 import onnx
 import typer
 
@@ -21,14 +23,18 @@ from benchmarks.suite import Subject
 from benchmarks.timing import median_seconds, processor
 
 MAX_SLOWDOWN = 2
-# Ten times the data may leave a cache, which is no fault. Time that goes as n^1.5 would still be caught.
-CACHE_ALLOWANCE = 2
+# Only the smaller size fits a core's own caches, which alone makes a plain sum take 47 times as long at the larger. So
+# growth is judged on runs that start with those caches full of other data.
+EVICTING_BYTES = 16 << 20
+# For noise, and for scratch that stays in a cache. Time that goes as n^1.5 grows by 3.2 times more than n.
+GROWTH_ALLOWANCE = 1.5
 
 
 class Figures(NamedTuple):
     work: float
     ours: float  # this and the others are seconds
     theirs: float
+    cold: float
     build: float
 
 
@@ -42,7 +48,9 @@ def main(
     names = [name for name in FAMILIES if any(fnmatch.fnmatch(name, pattern) for pattern in patterns or ["*"])]
     print(f"{processor()}, one thread. Pairs are for the sizes {SIZES[0]:,} and {SIZES[1]:,}.\n")
     print(
-        "| Family | Run, µs | Over ONNX Runtime | Build, s | Growth of work, run, build | Faults |\n" + "|---" * 6 + "|"
+        "| Family | Run, µs | Over ONNX Runtime | Build, s | Growth of work, cold run, build | Faults |\n"
+        + "|---" * 6
+        + "|"
     )
     failed = []
     with tempfile.TemporaryDirectory() as folder:
@@ -67,7 +75,10 @@ def measure(case: Case, folder: Path, rounds: int) -> Figures:
     build = time.perf_counter() - start
     ours = contenders.in_place(model, case.inputs)
     theirs = contenders.onnx_runtime(Subject(path.stem, path), case.inputs, threads=1)  # owns what its runs write to
-    return Figures(case.work, **median_seconds({"ours": ours.run, "theirs": theirs.run}, rounds), build=build)
+    warm = median_seconds({"ours": ours.run, "theirs": theirs.run}, rounds)
+    evict = np.ones(EVICTING_BYTES, np.uint8).max
+    cold = min(timeit.repeat(ours.run, setup=evict, number=1, repeat=9 * rounds))
+    return Figures(case.work, **warm, cold=cold, build=build)
 
 
 def describe(small: Figures, large: Figures) -> list[str]:
@@ -75,13 +86,13 @@ def describe(small: Figures, large: Figures) -> list[str]:
         f"{small.ours * 1e6:.1f}, {large.ours * 1e6:.1f}",
         f"{small.ours / small.theirs:.2f}, {large.ours / large.theirs:.2f}",
         f"{small.build:.2f}, {large.build:.2f}",
-        f"{large.work / small.work:.1f}, {large.ours / small.ours:.1f}, {large.build / small.build:.1f}",
+        f"{large.work / small.work:.1f}, {large.cold / small.cold:.1f}, {large.build / small.build:.1f}",
     ]
 
 
 def faults(small: Figures, large: Figures) -> Iterator[str]:
     growth = large.work / small.work
-    if large.ours / small.ours > growth * CACHE_ALLOWANCE:
+    if large.cold / small.cold > growth * GROWTH_ALLOWANCE:
         yield "run time outgrows the work"
     if large.build / small.build > growth:
         yield "build time outgrows the work"

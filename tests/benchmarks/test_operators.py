@@ -48,17 +48,17 @@ def test_a_family_at_a_real_size(name, size):
 @pytest.mark.parametrize(
     ("large", "found"),
     [
-        ((10, 15, 10, 2), []),
-        ((10, 100, 100, 1), ["run time outgrows the work"]),
-        ((10, 10, 10, 11), ["build time outgrows the work"]),
-        ((10, 10, 4, 1), ["over twice ONNX Runtime's time"]),
+        ((10, 30, 20, 12, 2), []),
+        ((10, 32, 100, 32, 1), ["run time outgrows the work"]),
+        ((10, 10, 10, 10, 11), ["build time outgrows the work"]),
+        ((10, 10, 4, 10, 1), ["over twice ONNX Runtime's time"]),
     ],
 )
 def test_the_benchmark_names_each_fault(large, found, monkeypatch):
     monkeypatch.syspath_prepend(needs.ROOT)
     from benchmarks.operators import Figures, faults
 
-    assert list(faults(Figures(1, 1, 1, 1), Figures(*large))) == found
+    assert list(faults(Figures(1, 1, 1, 1, 1), Figures(*large))) == found
 
 
 @pytest.mark.thorough
