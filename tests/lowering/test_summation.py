@@ -77,7 +77,7 @@ def test_a_schedule_by_hand_sums_in_blocks_too(is_sum_outermost):
 @pytest.mark.parametrize("seed", [*range(2), *(pytest.param(n, marks=pytest.mark.thorough) for n in range(2, 10))])
 @pytest.mark.parametrize("make", [workloads.two_products, workloads.convolution, workloads.softmax])
 def test_blocks_fit_any_schedule(make, seed, monkeypatch):
-    for name, size in {"BLOCK": 2, "PRODUCT_BLOCK": 3, "MAX_WHOLE_PRODUCT": 0}.items():
+    for name, size in {"BLOCK": 2, "PRODUCT_BLOCK": 3}.items():
         monkeypatch.setattr(summation, name, size)
     rng = random.Random(seed)
     workload = make(rng)

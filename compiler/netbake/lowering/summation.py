@@ -6,7 +6,6 @@ only with the logarithm. The cuts follow from the loops of the reduction alone, 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,10 +19,9 @@ from netbake.te.rewrite import substituter
 
 # Terms in a block. Up to twice as many stay whole.
 BLOCK = 64
-# A product's totals fill the registers, and go to memory after each block. At this depth that costs ResNet no time.
+# A product's totals fill the registers, and go to memory after each block. At this depth that costs ResNet no time
+# and MiniLM 2%. A whole product of 2,048 nearly equal terms is ten times less exact than in ONNX Runtime.
 PRODUCT_BLOCK = 256
-# Blocks slowed MiniLM, whose longest products have this many terms, by about 2%.
-MAX_WHOLE_PRODUCT = 1536
 
 
 class Cut(NamedTuple):
@@ -57,10 +55,7 @@ def plan_cuts(stage: Stage) -> list[tuple[Var, Cut]]:
     if reduction is None or reduction.combiner != "add" or reduction.dtype not in dtypes.FLOATS:
         return []
     steps = [var for var in stage.loops if var in stage.reducing and stage.kind(var) is not LoopKind.VECTORIZED]
-    is_product = contraction_of(stage.block) is not None
-    if is_product and math.prod(var.extent for var in steps) <= MAX_WHOLE_PRODUCT:
-        return []
-    cuts, terms, block = [], 1, PRODUCT_BLOCK if is_product else BLOCK
+    cuts, terms, block = [], 1, PRODUCT_BLOCK if contraction_of(stage.block) else BLOCK
     for var in reversed(steps):
         loop = var
         while terms * loop.extent > 2 * block:
