@@ -199,5 +199,7 @@ def test_it_says_why_onnx_runtime_gives_no_opinion(project, stream, monkeypatch)
     onnx.save(parse("g (float[2, 4] x) => (y) { y = my.Own(x) }"), "own.onnx")
     assert reason("net.yaml") == "the model is not an ONNX import"
     assert reason("own.onnx").startswith("it cannot run the model: ")
+    onnx.save(parse("g (float[2, 4] x) => (y) { y = RandomNormalLike(x) }"), "random.onnx")
+    assert reason("random.onnx") == "the model draws random numbers"
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert reason(stream).startswith("it is not installed")

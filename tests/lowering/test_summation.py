@@ -33,7 +33,7 @@ SUMS = {
     "both ends": ("ReduceL2", [(331, 5, 307), [0, 2]], {}, lambda x: np.sqrt((x * x).sum((0, 2), keepdims=True))),
     "pool": ("GlobalAveragePool", [(1, 3, 300, 300)], {}, lambda x: x.mean((2, 3), keepdims=True)),
     "softmax": ("Softmax", [(LONG, 16)], {"axis": 0}, softmax),
-    "short product": ("MatMul", [(8, 2048), (2048, 32)], {}, np.matmul),
+    "short product": ("MatMul", [(8, 1536), (1536, 32)], {}, np.matmul),
     "product": ("MatMul", [(7, LONG), (LONG, 17)], {}, np.matmul),
 }
 

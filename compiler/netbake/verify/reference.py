@@ -24,6 +24,7 @@ from netbake.frontend.onnx.scope import names_read, needed_nodes, node_name
 from netbake.frontend.spec.reader import read_spec
 from netbake.frontend.spec.schema import Spec, reference
 from netbake.graph.evaluate import evaluate_graph
+from netbake.graph.ir import COUNTER
 from netbake.te.dtypes import Array
 from netbake.verify.compare import NoOpinionError
 
@@ -32,7 +33,6 @@ Values = Mapping[str, Array]
 IR_VERSION = 10  # ONNX Runtime refuses a newer one than it knows, though no type that netbake takes needs more
 # What one node may lose, as a share of its largest result.
 _ROUNDING = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
-_RANDOM = ("Random", "Multinomial", "Bernoulli")
 
 
 def check_with_onnxruntime(
@@ -75,8 +75,6 @@ class _Subject:
         return needed_nodes(self.model.graph.node, self.outputs)
 
     def check(self, cases: Sequence[Values]) -> NetbakeError | None:
-        if drawn := next((node for node in self.nodes if node.op_type.startswith(_RANDOM)), None):
-            raise NoOpinionError(f'"{node_name(drawn)}" draws random numbers')
         theirs = self.ask(self.nodes, [{**case, **self.fixed} for case in cases], self.outputs)
         if not theirs[0]:
             raise NoOpinionError("none of its outputs is a tensor of numbers")
@@ -165,6 +163,8 @@ class _Subject:
         except NetbakeError as error:
             raise NoOpinionError(f"netbake cannot give all the values that it does: {error.cause}") from None
         model = read.builder.finish(read.inputs, read.outputs)
+        if COUNTER in model.graph.state:
+            raise NoOpinionError("the model draws random numbers")
         return [evaluate_graph(model.graph, model.weights, case) for case in cases]
 
 
