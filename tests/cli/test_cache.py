@@ -86,8 +86,11 @@ def test_an_edit_compiles_only_the_kernel_that_it_changes(project, steps):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data[:-1] + bytes([data[-1] ^ 1])],
-    ids=["truncated", "emptied", "flipped"],
+    [
+        pytest.param(lambda data: data[: len(data) // 2], id="truncated"),
+        pytest.param(lambda data: b"", id="emptied", marks=pytest.mark.thorough),
+        pytest.param(lambda data: data[:-1] + bytes([data[-1] ^ 1]), id="flipped", marks=pytest.mark.thorough),
+    ],
 )
 def test_a_damaged_cache_gives_the_bytes_of_a_clean_build_and_is_mended(steps, damage):
     steps("clean")
@@ -217,9 +220,14 @@ RUN = 'print(netbake.compile("net.yaml", plugins=["tools/ops.py"]).run(x)["y"][0
     ("head", "value"),
     [
         ("import factor", "factor.VALUE"),
-        ("import sys, os; sys.path.insert(0, os.path.dirname(__file__)); from factor import VALUE", "VALUE"),
-        ("import importlib; factor = importlib.import_module('fac' + 'tor')", "factor.VALUE"),
-        ("def late():\n    from package.inner import VALUE\n    return VALUE", "late()"),
+        *(
+            pytest.param(*case, marks=pytest.mark.thorough)
+            for case in [
+                ("import sys, os; sys.path.insert(0, os.path.dirname(__file__)); from factor import VALUE", "VALUE"),
+                ("import importlib; factor = importlib.import_module('fac' + 'tor')", "factor.VALUE"),
+                ("def late():\n    from package.inner import VALUE\n    return VALUE", "late()"),
+            ]
+        ),
     ],
 )
 def test_the_modules_of_a_plugin_are_inputs(project, steps, shell, head, value):

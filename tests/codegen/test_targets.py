@@ -59,7 +59,9 @@ def targets_of(report):
     return json.loads(report.read_bytes())["targets"]
 
 
-@pytest.mark.parametrize("name", EMULATED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "aarch64" else pytest.mark.thorough) for name in EMULATED]
+)
 def test_model_tests_pass_under_qemu_on_both_back_ends(tmp_path, name):
     machine, build = EMULATED[name], Build(tmp_path)
     shutil.copytree(DIGITS, tmp_path / "digits")

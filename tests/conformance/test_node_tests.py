@@ -1,6 +1,6 @@
 """ONNX's own tests of single operators, run through `netbake.onnx_backend`.
 
-One case of each operator and type is compiled, and the evaluator runs the graphs of the rest. Compiling those too
+One case of each operator is compiled, and the evaluator runs the graphs of the rest. Compiling those too
 takes minutes, and is left to `pytest -m thorough`.
 """
 
@@ -57,7 +57,7 @@ def runs():
     kinds = set()
     for name, case in node_tests().items():
         graph = case.model.graph
-        kind = (graph.node[0].op_type, *(x.type.tensor_type.elem_type for x in graph.input[:1]))
+        kind = graph.node[0].op_type
         if name in REFUSED:
             continue
         if len(graph.node) == 1 and kind not in kinds:

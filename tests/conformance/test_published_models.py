@@ -22,9 +22,13 @@ RUNS = [
     *((name, "spec.yaml", "check.npz") for name in MODELS),
     *((name, "stream.yaml", "stream.npz") for name in ("gtcrn_stream", "silero_vad_16k")),
 ]
+QUICK = ("iris_mlp", "mnist_cntk", "mlperf_kws_qdq", "silero_vad_16k")
 
 
-@pytest.mark.parametrize(("name", "spec", "data"), RUNS)
+@pytest.mark.parametrize(
+    ("name", "spec", "data"),
+    [pytest.param(*run, marks=() if run[0] in QUICK else pytest.mark.thorough) for run in RUNS],
+)
 def test_a_model_passes_in_a_linked_program(tmp_path, name, spec, data):
     for file in ("model.onnx", spec, data):
         shutil.copyfile(needs.shared("models", name, file), tmp_path / file)

@@ -38,6 +38,7 @@ def test_digits_reads_the_held_out_images():
     assert np.mean(np.equal(answers, [int(label) for label, _ in samples])) >= 0.97
 
 
+@pytest.mark.thorough
 def test_resnet18_agrees_with_onnxruntime(downloads, monkeypatch):
     monkeypatch.syspath_prepend(needs.ROOT)
     from benchmarks import networks
@@ -48,6 +49,7 @@ def test_resnet18_agrees_with_onnxruntime(downloads, monkeypatch):
     assert np.abs(logits - expected).max() <= 1e-4 * np.abs(expected).max()
 
 
+@pytest.mark.thorough
 def test_minilm_agrees_with_onnxruntime(downloads):
     tokens = np.zeros((1, 128), "int64")
     tokens[0, :7] = 101, 2023, 2003, 2019, 2742, 6251, 102

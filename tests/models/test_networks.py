@@ -42,11 +42,12 @@ def most_bytes_alive(path):
     return max(sum(sizes[name] for name in born if born[name] <= time <= last_use[name]) for time in times)
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet50", "mobilenet_v2"])
+@pytest.mark.parametrize("name", ["resnet18", pytest.param("resnet50", marks=pytest.mark.thorough), "mobilenet_v2"])
 def test_outputs_agree(network, name):
     assert_agrees(netbake.compile(network(name), target="native"), network(name))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2"])
 def test_the_smallest_arena_is_near_the_least_possible(network, name):
     model = netbake.compile(network(name), optimize="size")

@@ -33,7 +33,7 @@ def from_git(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [from_wheel, from_git])
+@pytest.mark.parametrize("source", [from_wheel, pytest.param(from_git, marks=pytest.mark.thorough)])
 def test_the_example_builds_unchanged(tmp_path, source):
     build = Build(shutil.copytree(needs.shared("example"), tmp_path / "example"))
     build.python = tmp_path / "venv/bin/python"

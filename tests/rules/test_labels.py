@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import numpy as np
+import pytest
 
 from support import needs
 from support.builds import BINARY, LIBRARY, MAIN, Build, answer, weights
@@ -109,6 +110,7 @@ def test_one_spec_at_many_sizes_and_equal_names_apart(build):
     assert report["inputs"] == [{"name": "x", "dtype": "float32", "shape": [3, 3]}]
 
 
+@pytest.mark.thorough
 def test_a_hundred_models(build):
     build.write("tiny.yaml", "inputs: {x: {shape: [size]}}\nlayers: [{name: y, op: relu}]\n")
     includes = "".join(f'#include "m{number}.netbake.h"\n' for number in range(1, 101))

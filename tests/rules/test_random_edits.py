@@ -5,6 +5,8 @@ import random
 import shutil
 import signal
 
+import pytest
+
 from support.builds import BINARY, BLOCKS, LIBRARY, MAIN, SPEC, Build, weights
 
 PRODUCTS = ("libnet.a", "net.netbake.h", "net.netbake.json", "app")
@@ -79,6 +81,7 @@ class History:
             event()
 
 
+@pytest.mark.thorough
 def test_every_history_ends_as_a_clean_build_would(any_build, tmp_path):
     build = any_build.declare(BINARY + LIBRARY)
     history = History(build, seed=build.version)

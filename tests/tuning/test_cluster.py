@@ -48,6 +48,7 @@ def is_running(pid):
         return False
 
 
+@pytest.mark.thorough
 def test_workers_that_match_share_the_work_and_one_may_be_killed(project, client, capsys):
     def pose_as_another_machine():
         from netbake.tuning import cluster
