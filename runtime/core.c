@@ -3,10 +3,6 @@
 
 #include "netbake_internal.h"
 
-static bool lacks_state(const netbake_model *model, const netbake_context *context) {
-  return model->state_bytes && (!context->state || context->state_bytes < model->state_bytes);
-}
-
 /* The header has the format's version, the size and a hash of the layout, so equal bytes mean a file that fits. */
 static bool lacks_params(const netbake_model *model, const netbake_context *context) {
   return model->params_external && (!context->params || (uintptr_t)context->params % NETBAKE_ALIGNMENT ||

@@ -47,6 +47,10 @@ typedef int32_t netbake_task(void *closure, size_t index, size_t thread);
 
 int32_t netbake_parallel(const netbake_frame *frame, size_t count, netbake_task *task, void *closure);
 
+static inline bool lacks_state(const netbake_model *model, const netbake_context *context) {
+  return model->state_bytes && (!context->state || context->state_bytes < model->state_bytes);
+}
+
 /* Only for a model that draws random numbers: its state starts with the seed and the count of runs. */
 netbake_status netbake_seed(const netbake_model *model, const netbake_context *context, uint64_t seed);
 
