@@ -20,8 +20,11 @@ netbake_status netbake_check_context(const netbake_model *model, const netbake_c
 netbake_status netbake_run_body(const netbake_model *model, const netbake_context *context, size_t state_bytes,
                                 const void *const *inputs, void *const *outputs) {
   unsigned char *arena = aligned_arena(context);
-  netbake_frame frame = {.context = context, .threads = model->threads};
   const void *params = model->params_external ? context->params : model->params_;
+  netbake_frame frame;
+  memset(&frame, 0, sizeof frame);
+  frame.context = context;
+  frame.threads = model->threads;
 
   /* Kernels work on a copy of the state: it is aligned, and a failed run leaves the original whole. */
   if (state_bytes) memcpy(arena + model->state_in_, context->state, state_bytes);

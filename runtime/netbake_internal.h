@@ -1,6 +1,20 @@
-/* What the runtime's files and generated code share. */
+/* What the runtime's files and generated code share. The files also compile as one, and as C++. */
 #ifndef NETBAKE_INTERNAL_H
 #define NETBAKE_INTERNAL_H
+
+/* A file that needs POSIX includes this header before any other. */
+#if (defined(__unix__) || defined(__wasi__)) && !defined(_POSIX_C_SOURCE)
+#define _POSIX_C_SOURCE 200809L
+#endif
+
+#if defined(_WIN32) && !defined(WIN32_LEAN_AND_MEAN)
+#define WIN32_LEAN_AND_MEAN
+#endif
+
+#ifdef _MSC_VER
+#include <intrin.h>
+#pragma warning(disable : 4204 4221 4996) /* C99's initialisers, and standard functions such as fopen */
+#endif
 
 /* Hidden symbols let two plugins in one process each have their own runtime. */
 #if defined(__GNUC__) && !defined(_WIN32) && !defined(NETBAKE_EXPORT)
@@ -9,6 +23,9 @@
 #include <stdint.h>
 #define NETBAKE_BEGIN_HIDDEN _Pragma("GCC visibility push(hidden)")
 #define NETBAKE_END_HIDDEN _Pragma("GCC visibility pop")
+#ifdef __cplusplus
+#pragma GCC diagnostic ignored "-Wattributes" /* C++ hides types too, and then objects to structs that hold them */
+#endif
 #else
 #define NETBAKE_BEGIN_HIDDEN
 #define NETBAKE_END_HIDDEN
@@ -17,6 +34,10 @@
 NETBAKE_BEGIN_HIDDEN
 
 #include "netbake.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
 
 #define NETBAKE_ALIGNMENT 64
 #define NETBAKE_FILE_HEADER_BYTES 64
@@ -99,33 +120,74 @@ typedef struct netbake_registry {
 
 void netbake_use_registry(const netbake_registry *other);
 
+/* Nanoseconds since some moment, or UINT64_MAX if the system has no clock. */
+uint64_t netbake_clock(void);
+
 /* A profiled entry calls the first once, and the second after each kernel. Both return the next kernel's `start`. */
 uint64_t netbake_profile_begin(const netbake_profile *profile);
 uint64_t netbake_profile_record(const netbake_profile *profile, size_t call, uint64_t start);
 
+#ifdef __cplusplus
+}
+#endif
+
 NETBAKE_END_HIDDEN
 
-/* Locks are held briefly, and never by a plain run. A processor without atomics is taken to have one thread. */
-#if defined(__GCC_ATOMIC_INT_LOCK_FREE) && __GCC_ATOMIC_INT_LOCK_FREE == 2
-static inline void netbake_acquire(netbake_lock *lock) {
-  while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) continue;
-}
-static inline void netbake_release(netbake_lock *lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
-static inline int32_t netbake_load(const int32_t *place) { return __atomic_load_n(place, __ATOMIC_ACQUIRE); }
-static inline void netbake_store(int32_t *place, int32_t value) { __atomic_store_n(place, value, __ATOMIC_RELEASE); }
+/* Atomics, all sequentially consistent. netbake_add returns the old value. A processor without them is taken to have
+ * one thread. */
+#if defined(_MSC_VER)
+#define NETBAKE_HAS_ATOMICS
+static inline int32_t netbake_load(const int32_t *place) {
+  int32_t value = *(const volatile int32_t *)place;
+#if defined(_M_ARM64) || defined(_M_ARM64EC)
+  __dmb(_ARM64_BARRIER_ISH);
 #else
-static inline void netbake_acquire(netbake_lock *lock) { *lock = 1; }
-static inline void netbake_release(netbake_lock *lock) { *lock = 0; }
+  _ReadWriteBarrier();
+#endif
+  return value;
+}
+static inline void netbake_store(int32_t *place, int32_t value) { _InterlockedExchange((volatile long *)place, value); }
+static inline int32_t netbake_add(int32_t *place, int32_t amount) {
+  return _InterlockedExchangeAdd((volatile long *)place, amount);
+}
+static inline bool netbake_change(int32_t *place, int32_t from, int32_t to) {
+  return _InterlockedCompareExchange((volatile long *)place, to, from) == from;
+}
+#elif defined(__GCC_ATOMIC_INT_LOCK_FREE) && __GCC_ATOMIC_INT_LOCK_FREE == 2
+#define NETBAKE_HAS_ATOMICS
+static inline int32_t netbake_load(const int32_t *place) { return __atomic_load_n(place, __ATOMIC_SEQ_CST); }
+static inline void netbake_store(int32_t *place, int32_t value) { __atomic_store_n(place, value, __ATOMIC_SEQ_CST); }
+static inline int32_t netbake_add(int32_t *place, int32_t amount) {
+  return __atomic_fetch_add(place, amount, __ATOMIC_SEQ_CST);
+}
+static inline bool netbake_change(int32_t *place, int32_t from, int32_t to) {
+  return __atomic_compare_exchange_n(place, &from, to, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+#else
 static inline int32_t netbake_load(const int32_t *place) { return *place; }
 static inline void netbake_store(int32_t *place, int32_t value) { *place = value; }
 #endif
 
+/* Locks are held briefly, and never by a plain run. */
+static inline void netbake_acquire(netbake_lock *lock) {
+#ifdef NETBAKE_HAS_ATOMICS
+  while (!netbake_change(lock, 0, 1)) continue;
+#else
+  *lock = 1;
+#endif
+}
+static inline void netbake_release(netbake_lock *lock) { netbake_store(lock, 0); }
+
 /* Subnormal numbers can make arithmetic a hundred times slower, so some kernels flush them to zero. Both modes round to
  * nearest and trap nothing. The plain one is what programs start with, and what actions expect. */
-#if defined(__GNUC__) && defined(__SSE2__)
+#if (defined(__GNUC__) && defined(__SSE2__)) || (defined(_MSC_VER) && (defined(_M_X64) || defined(_M_IX86)))
 typedef uint32_t netbake_float_mode;
 #define NETBAKE_FLUSH_MODE 0x9FC0u
 #define NETBAKE_PLAIN_MODE 0x1F80u
+#ifdef _MSC_VER
+static inline netbake_float_mode netbake_get_float_mode(void) { return _mm_getcsr(); }
+static inline void netbake_set_float_mode(netbake_float_mode mode) { _mm_setcsr(mode); }
+#else
 static inline netbake_float_mode netbake_get_float_mode(void) {
   netbake_float_mode mode;
   __asm__ volatile("stmxcsr %0" : "=m"(mode) : : "memory");
@@ -134,10 +196,16 @@ static inline netbake_float_mode netbake_get_float_mode(void) {
 static inline void netbake_set_float_mode(netbake_float_mode mode) {
   __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory");
 }
-#elif defined(__GNUC__) && defined(__aarch64__)
+#endif
+#elif (defined(__GNUC__) && defined(__aarch64__)) || (defined(_MSC_VER) && defined(_M_ARM64))
 typedef uint64_t netbake_float_mode;
 #define NETBAKE_FLUSH_MODE 0x1000000u
 #define NETBAKE_PLAIN_MODE 0u
+#ifdef _MSC_VER
+#define NETBAKE_FPCR 0x5A20 /* ARM64_FPCR, for which one would need <windows.h> */
+static inline netbake_float_mode netbake_get_float_mode(void) { return (uint64_t)_ReadStatusReg(NETBAKE_FPCR); }
+static inline void netbake_set_float_mode(netbake_float_mode mode) { _WriteStatusReg(NETBAKE_FPCR, (int64_t)mode); }
+#else
 static inline netbake_float_mode netbake_get_float_mode(void) {
   netbake_float_mode mode;
   __asm__ volatile("mrs %0, fpcr" : "=r"(mode) : : "memory");
@@ -146,6 +214,7 @@ static inline netbake_float_mode netbake_get_float_mode(void) {
 static inline void netbake_set_float_mode(netbake_float_mode mode) {
   __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
 }
+#endif
 #else
 typedef int netbake_float_mode;
 #define NETBAKE_FLUSH_MODE 1

@@ -1,16 +1,11 @@
 /* Times the calls of models that were built with profile=True, and reports them. */
-#ifndef _POSIX_C_SOURCE
-#define _POSIX_C_SOURCE 200809L
-#endif
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "netbake_internal.h"
 
-/* The writable part of a profile, which generated code leaves zero. codegen/profile.py knows these sizes. */
+/* The writable part of a profile, which generated code leaves zero. package/entry.py knows these sizes. */
 struct netbake_profile_state {
   union {
     struct {
@@ -20,22 +15,14 @@ struct netbake_profile_state {
     } is;
     uint64_t size[2];
   } header;
-  netbake_timing timings[];
 };
 
-static uint64_t system_clock(void) {
-#if defined(__unix__) || defined(__APPLE__)
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
-#else
-  return (uint64_t)clock() * (1000000000 / CLOCKS_PER_SEC);
-#endif
-}
+/* One for each call follows the header. */
+static netbake_timing *timings_of(struct netbake_profile_state *state) { return (netbake_timing *)(state + 1); }
 
-static uint64_t (*now)(void) = system_clock;
+static uint64_t (*now)(void) = netbake_clock;
 
-void netbake_profile_set_clock(uint64_t (*nanoseconds)(void)) { now = nanoseconds ? nanoseconds : system_clock; }
+void netbake_profile_set_clock(uint64_t (*nanoseconds)(void)) { now = nanoseconds ? nanoseconds : netbake_clock; }
 
 /* Whoever reads a profile takes over reporting it. */
 static struct netbake_profile_state *open_for_reading(const netbake_profile *profile) {
@@ -47,14 +34,14 @@ static struct netbake_profile_state *open_for_reading(const netbake_profile *pro
 netbake_timing netbake_profile_timing(const netbake_profile *profile, size_t call) {
   netbake_timing timing = {0, 0, 0, 0, 0};
   if (!profile || call >= profile->call_count) return timing;
-  timing = open_for_reading(profile)->timings[call];
+  timing = timings_of(open_for_reading(profile))[call];
   netbake_release(&profile->state_->header.is.lock);
   return timing;
 }
 
 void netbake_profile_reset(const netbake_profile *profile) {
   if (!profile) return;
-  memset(open_for_reading(profile)->timings, 0, profile->call_count * sizeof(netbake_timing));
+  memset(timings_of(open_for_reading(profile)), 0, profile->call_count * sizeof(netbake_timing));
   netbake_release(&profile->state_->header.is.lock);
 }
 
@@ -159,7 +146,7 @@ static void report_at_exit(void) {
   if (file) {
     unsigned row = 0;
     if (is_trace) fputc('[', file);
-    for (const netbake_profile *profile; (profile = unread(listed));) {
+    for (const netbake_profile *profile; (profile = unread(listed)) != NULL;) {
       if (is_trace) {
         print_events(file, profile, ++row);
       } else {
@@ -191,7 +178,7 @@ uint64_t netbake_profile_begin(const netbake_profile *profile) {
 
 uint64_t netbake_profile_record(const netbake_profile *profile, size_t call, uint64_t start) {
   uint64_t duration = now() - start;
-  netbake_timing *timing = &profile->state_->timings[call];
+  netbake_timing *timing = timings_of(profile->state_) + call;
   netbake_acquire(&profile->state_->header.is.lock);
   if (!timing->runs++ || duration < timing->least_ns) timing->least_ns = duration;
   timing->total_ns += duration;

@@ -14,7 +14,7 @@ typedef struct entry {
 } entry;
 
 static entry entries[NETBAKE_MOST_FUNCS];
-static netbake_lock lock;
+static netbake_lock entries_lock;
 
 static bool has_key(const entry *candidate, const char *key, size_t length) {
   if (!key || !candidate->key) return key == candidate->key;
@@ -34,25 +34,26 @@ static entry *free_place(void) {
 }
 
 static netbake_status table_add(const char *name, const char *key, const netbake_func *func, bool allow_override) {
-  netbake_acquire(&lock);
+  netbake_acquire(&entries_lock);
   entry *taken = entry_for(name, key, key ? strlen(key) : 0);
   entry *place = taken ? taken : free_place();
   netbake_status status = taken && !allow_override ? NETBAKE_ERROR_TAKEN : place ? NETBAKE_OK : NETBAKE_ERROR_FULL;
-  if (status == NETBAKE_OK) *place = (entry){name, key, *func};
-  netbake_release(&lock);
+  const entry added = {name, key, *func};
+  if (status == NETBAKE_OK) *place = added;
+  netbake_release(&entries_lock);
   return status;
 }
 
 static netbake_status table_remove(const char *name, const char *key) {
-  netbake_acquire(&lock);
+  netbake_acquire(&entries_lock);
   entry *found = entry_for(name, key, key ? strlen(key) : 0);
   if (found) found->name = NULL;
-  netbake_release(&lock);
+  netbake_release(&entries_lock);
   return found ? NETBAKE_OK : NETBAKE_ERROR_NO_FUNC;
 }
 
 static netbake_status table_find(const char *name, const char *keys, netbake_func *func) {
-  netbake_acquire(&lock);
+  netbake_acquire(&entries_lock);
   const entry *found = NULL;
   for (const char *key = keys; key && *key && !found;) {
     size_t length = strcspn(key, ",");
@@ -61,14 +62,14 @@ static netbake_status table_find(const char *name, const char *keys, netbake_fun
   }
   if (!found) found = entry_for(name, NULL, 0);
   if (found) *func = found->func;
-  netbake_release(&lock);
+  netbake_release(&entries_lock);
   return found ? NETBAKE_OK : NETBAKE_ERROR_NO_FUNC;
 }
 
-static const netbake_registry table = {table_add, table_remove, table_find};
-static const netbake_registry *registry = &table;
+static const netbake_registry table_registry = {table_add, table_remove, table_find};
+static const netbake_registry *registry = &table_registry;
 
-void netbake_use_registry(const netbake_registry *other) { registry = other ? other : &table; }
+void netbake_use_registry(const netbake_registry *other) { registry = other ? other : &table_registry; }
 
 netbake_status netbake_register_func(const char *name, const char *key, netbake_callback *callback, void *user,
                                      bool allow_override) {
@@ -96,22 +97,3 @@ netbake_status netbake_call_func(const char *name, const char *keys, const netba
   if (status == NETBAKE_OK && result) *result = returned;
   return status;
 }
-
-/* Without an operating system there is no thread-local storage. */
-#if defined(_MSC_VER)
-static __declspec(thread) netbake_target current;
-#elif defined(__GNUC__) && (defined(__unix__) || defined(__APPLE__) || defined(_WIN32))
-static __thread netbake_target current;
-#else
-static netbake_target current;
-#endif
-
-void netbake_swap_target(netbake_target *target) {
-  netbake_target before = current;
-  current = *target;
-  *target = before;
-}
-
-const char *netbake_current_target(void) { return current.text; }
-
-const char *netbake_current_keys(void) { return current.keys; }

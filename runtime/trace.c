@@ -21,7 +21,8 @@ static const netbake_func *action_named(netbake_actions *actions, const char *na
   const netbake_func *func = resolved(actions, name);
   if (func) return func;
   netbake_acquire(&actions->lock);
-  if (!(func = resolved(actions, name)) && netbake_load(&actions->status) == NETBAKE_OK) {
+  func = resolved(actions, name);
+  if (!func && netbake_load(&actions->status) == NETBAKE_OK) {
     int32_t next = actions->count;
     netbake_status status = NETBAKE_ERROR_FULL;
     if (next < NETBAKE_MOST_ACTIONS) status = resolve(name, keys, &actions->known[next].func);
@@ -39,7 +40,10 @@ static const netbake_func *action_named(netbake_actions *actions, const char *na
 
 /* Any number can replace a float. Only an integer that fits can replace an integer. */
 static bool replace(netbake_value *value, netbake_value by) {
-  if (by.type == NETBAKE_INT32) by = (netbake_value){NETBAKE_INT64, {.int64 = by.as.int32}};
+  if (by.type == NETBAKE_INT32) {
+    const netbake_value widened = {NETBAKE_INT64, {by.as.int32}};
+    by = widened;
+  }
   if (by.type == value->type) {
     *value = by;
   } else if (by.type == NETBAKE_INT64 && value->type == NETBAKE_INT32) {

@@ -48,15 +48,15 @@ static netbake_status print(void *file, const netbake_value *args, size_t count,
 /* The file stays open, so that it gathers every run until the variable names another. */
 static FILE *open_file(const char *path) {
   static char open_path[FILENAME_MAX];
-  static FILE *open;
+  static FILE *opened;
   static netbake_lock lock;
   if (strlen(path) >= sizeof open_path) return NULL;
   netbake_acquire(&lock);
-  if (!open || strcmp(path, open_path) != 0) {
-    if (open) fclose(open);
-    open = fopen(strcpy(open_path, path), "w");
+  if (!opened || strcmp(path, open_path) != 0) {
+    if (opened) fclose(opened);
+    opened = fopen(strcpy(open_path, path), "w");
   }
-  FILE *file = open;
+  FILE *file = opened;
   netbake_release(&lock);
   return file;
 }
@@ -68,7 +68,7 @@ netbake_status netbake_trace_printer(netbake_func *func) {
     func->user = stdout;
   } else if (strcmp(setting, "off") == 0 || strcmp(setting, "0") == 0) {
     func->callback = NULL;
-  } else if (!(func->user = strcmp(setting, "stderr") == 0 ? stderr : open_file(setting))) {
+  } else if ((func->user = strcmp(setting, "stderr") == 0 ? stderr : open_file(setting)) == NULL) {
     fprintf(stderr, "netbake: NETBAKE_TRACE names %s, which cannot be written\n", setting);
     return NETBAKE_ERROR_FUNC;
   }

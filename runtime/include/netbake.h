@@ -55,7 +55,8 @@ struct netbake_pool {
   size_t threads; /* the most calls of `work` that are worth making at once */
 };
 
-/* Starts threads - 1 threads, since the caller works too. They sleep when idle. Null if that fails. */
+/* Starts threads - 1 threads, since the caller works too. They sleep when idle. Null if that fails. On a system without
+ * threads, the pool's `threads` is 1 and the caller does all the work. */
 netbake_pool *netbake_pool_create(size_t threads);
 
 /* Stops a pool from netbake_pool_create, which no run may be using. Accepts null. */

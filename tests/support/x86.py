@@ -24,16 +24,16 @@ _HIDING = """
 static unsigned unless_hidden(const char *feature, int bit) {
   return strstr(getenv("HIDDEN"), feature) ? ~(1u << bit) : ~0u;
 }
-static int hiding(unsigned leaf, unsigned subleaf, unsigned *a, unsigned *b, unsigned *c, unsigned *d) {
-  if (!__get_cpuid_count(leaf, subleaf, a, b, c, d)) return 0;
+static void hiding(unsigned leaf, unsigned subleaf, unsigned *a, unsigned *b, unsigned *c, unsigned *d) {
+  __cpuid_count(leaf, subleaf, *a, *b, *c, *d);
   if (leaf == 1) *c &= unless_hidden("sse3", 0);
   if (leaf == 7 && subleaf == 0) *b &= unless_hidden("avx512f", 16), *c &= unless_hidden("avx512vnni", 11);
   if (leaf == 7 && subleaf == 1) *a &= unless_hidden("avxvnni", 4);
-  return 1;
 }
-#define __get_cpuid_count hiding
-#define __get_cpuid(leaf, a, b, c, d) hiding(leaf, 0, a, b, c, d)
+/* CPUID is the only assembly in the file that is not volatile. */
+#define __asm__(...) hiding(leaf, subleaf, &answer.a, &answer.b, &answer.c, &answer.d)
 #include "x86.c"
+#undef __asm__
 """
 
 

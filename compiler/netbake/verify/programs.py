@@ -24,8 +24,8 @@ _GUARD_BYTES = 64  # the widest vector
 
 _HEAD = """\
 /* Written by netbake: do not edit. */
-#if defined(__unix__) && !defined(_POSIX_C_SOURCE)
-#define _POSIX_C_SOURCE 200809L
+#ifdef _MSC_VER
+#pragma warning(disable : 4127 4996) /* conditions on the constants below, and fopen */
 #endif
 
 #include "{name}.netbake.h"

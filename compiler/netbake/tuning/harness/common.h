@@ -1,25 +1,12 @@
 /* What the tuner's programs share. They are compiled with THREADS defined. */
-#if defined(__unix__) && !defined(_POSIX_C_SOURCE)
-#define _POSIX_C_SOURCE 200809L
-#endif
-
 #include <float.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "netbake_internal.h"
 
-static double now(void) {
-#if defined(CLOCK_MONOTONIC) && (defined(__unix__) || defined(__APPLE__))
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec / 1000000000;
-#else
-  return (double)clock() / CLOCKS_PER_SEC;
-#endif
-}
+static double now(void) { return (double)netbake_clock() / 1000000000; }
 
 static void fail(const char *cause) {
   fprintf(stderr, "%s\n", cause);

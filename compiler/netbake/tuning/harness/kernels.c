@@ -7,6 +7,11 @@
    ranged dimension that it takes. */
 #include "common.h"
 
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
+
 #define SAMPLE_SECONDS 0.00005 /* so that reading the clock costs next to nothing */
 #define TURN_SECONDS 0.002
 #define TOTAL_SECONDS 0.03
@@ -75,6 +80,9 @@ static void time_both(void) {
 }
 
 static void run_once(void) {
+#ifdef _WIN32
+  _setmode(_fileno(stdin), _O_BINARY), _setmode(_fileno(stdout), _O_BINARY); /* or line ends would be translated */
+#endif
   if (fread(block, 1, block_bytes, stdin) != block_bytes) fail("the runner did not pass on the standard input");
   call(&challenger);
   fwrite(block, 1, block_bytes, stdout);

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define MAX_SAMPLES 200
 #define FEWEST_SAMPLES 5
@@ -11,15 +10,9 @@
 
 static double samples[MAX_SAMPLES];
 
-static double now(void) {
-#if defined(CLOCK_MONOTONIC) && (defined(__unix__) || defined(__APPLE__))
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec / 1000000000;
-#else
-  return (double)clock() / CLOCKS_PER_SEC;
-#endif
-}
+uint64_t netbake_clock(void); /* the runtime's own, which netbake.h leaves out */
+
+static double now(void) { return (double)netbake_clock() / 1000000000; }
 
 static void require(netbake_status status) {
   if (status == NETBAKE_OK) return;
@@ -99,7 +92,7 @@ static void measure(const char *label, unsigned long period) {
 
 int main(int argc, char **argv) {
   open_context(argc, argv);
-  if (now() < 0) {
+  if (netbake_clock() == UINT64_MAX) {
     printf("%s: there is no clock to time it by\n", MODEL.name);
     return 1;
   }

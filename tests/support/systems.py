@@ -1,0 +1,41 @@
+"""Commands that run programs for Windows and WebAssembly here. Each is a list of words to put before a program."""
+
+import atexit
+import functools
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from support import needs
+
+MINGW = "x86_64-w64-mingw32-"
+
+# Debian's Emscripten needs this in its environment to link.
+EMSCRIPTEN_VARIABLES = {"NODE_PATH": "/usr/share/nodejs"}
+
+
+@functools.cache
+def wine():
+    """Its Windows is made once, in a temporary folder, and is shut down when the tests end."""
+    program, server, folder = needs.program("wine"), needs.program("wineserver"), tempfile.mkdtemp(prefix="wine-")
+    # Without Mono and Gecko it downloads nothing, and without the menu builder it writes only to its folder.
+    overrides = "WINEDLLOVERRIDES=mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
+    env = ["env", f"WINEPREFIX={folder}", "WINEDEBUG=-all", overrides]
+    # Wine's services would hold on to the pipes of whichever program started them.
+    quietly = functools.partial(subprocess.run, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=300)
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    atexit.register(quietly, [*env, server, "-k"])
+    quietly([*env, server, "-p600"], check=True)  # seconds, in case the tests are killed
+    quietly([*env, program, "winecfg", "-v", "win10"], check=True)
+    return (*env, program)
+
+
+def wasi():
+    """The program sees the working directory and the environment."""
+    return (needs.program("node"), "--no-warnings", str(Path(__file__).with_name("wasi.mjs")))
+
+
+def emscripten():
+    """Emscripten 3.1 takes a node that has `fetch` for a browser."""
+    return (needs.program("node"), "--no-experimental-fetch")
