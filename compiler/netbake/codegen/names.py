@@ -69,6 +69,11 @@ def check_model_name(name: str) -> None:
         raise NetbakeError(f'the name "{name}" is reserved, like all that start with "netbake"')
 
 
+def class_name(model: str) -> str:
+    """Of its C++ class, in the namespace netbake."""
+    return c_names([model])[0]
+
+
 def params_symbol(model: str) -> str:
     return f"{model}_netbake_params"
 

@@ -1,4 +1,4 @@
-"""Writes a model's C header, which is also its manual."""
+"""Writes a model's header for C and C++, which is also its manual."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from netbake.codegen import abi
-from netbake.codegen.names import C_TYPES, c_names, profile_symbol
+from netbake.codegen.names import C_TYPES, c_names, class_name, profile_symbol
 from netbake.graph.ir import whole_axes
 from netbake.graph.scales import Scale, Scales
 from netbake.plan.plan import Plan
@@ -54,11 +54,80 @@ netbake_status {name}_reset(const netbake_context *context);
 }}
 #endif
 
+{owner}
 #endif
 """
 _SEED = """
 /* Starts the random numbers again from `seed`, and leaves the rest of the state. {name}_reset sets the seed 0. */
 netbake_status {name}_seed(const netbake_context *context, uint64_t seed);
+"""
+
+# It includes nothing, since firmware may have no C++ library. netbake::NAME is an alias, since a class named `run`
+# could not have a method of that name.
+_OWNER = """\
+#if defined(__cplusplus) && (__cplusplus >= 201703L || (defined(_MSVC_LANG) && _MSVC_LANG >= 201703L))
+extern "C++" {{
+
+/* Plugins in one process may have models of one name, so calls are hidden, and the sizes are part of the type. */
+#if defined(__GNUC__) && !defined(_WIN32) && !defined(__CYGWIN__)
+#define NETBAKE_METHOD_ __attribute__((visibility("hidden")))
+#else
+#define NETBAKE_METHOD_
+#endif
+
+/* netbake::{alias} owns an arena and a state. Only constructors allocate. The pool and the parameters stay yours. */
+template <size_t arena_bytes, size_t state_bytes> class {type} {{
+public:
+  {type}() : {type}(nullptr, 0) {{}}
+  explicit {type}(netbake_pool *pool) : {type}(nullptr, 0, pool) {{}}
+  {type}(const void *params, size_t params_bytes, netbake_pool *pool = nullptr)
+      : memory_(new unsigned char[arena_bytes + state_bytes]()),
+        context_{{memory_, arena_bytes, pool, memory_ + arena_bytes, state_bytes, params, params_bytes}} {{}}
+  ~{type}() {{ delete[] memory_; }}
+
+  {type}(const {type} &) = delete;
+  {type} &operator=(const {type} &) = delete;
+
+  /* After a move, a run of the source gives NETBAKE_ERROR_ARENA. */
+  {type}({type} &&other) noexcept {{ take(other); }}
+  {type} &operator=({type} &&other) noexcept {{
+    if (this != &other) take(other);
+    return *this;
+  }}
+
+  NETBAKE_METHOD_ netbake_status run(const {name}_inputs &inputs, const {name}_outputs &outputs) noexcept {{
+    return {name}_run(&context_, &inputs, &outputs);
+  }}
+  NETBAKE_METHOD_ netbake_status reset() noexcept {{ return {name}_reset(&context_); }}
+{seed}
+  /* For the rest of the C API. */
+  netbake_context &context() noexcept {{ return context_; }}
+  const netbake_context &context() const noexcept {{ return context_; }}
+
+private:
+  void take({type} &other) noexcept {{
+    delete[] memory_;
+    memory_ = other.memory_;
+    context_ = other.context_;
+    other.memory_ = nullptr;
+    other.context_ = {{}};
+  }}
+
+  unsigned char *memory_ = nullptr;
+  netbake_context context_ = {{}};
+}};
+
+#undef NETBAKE_METHOD_
+
+namespace netbake {{
+using {alias} = ::{type}<{NAME}_ARENA_BYTES, {NAME}_STATE_BYTES>;
+}}
+
+}}
+#endif
+"""
+_SEED_METHOD = """\
+  NETBAKE_METHOD_ netbake_status seed(uint64_t value) noexcept {{ return {name}_seed(&context_, value); }}
 """
 
 
@@ -103,9 +172,15 @@ def write_header(plan: Plan, scales: Scales) -> str:
         abi=abi.VERSION,
         profile=_profile(plan),
         seed=_SEED.format(name=plan.name) if plan.is_random else "",
+        owner=_owner(plan),
         inputs=_tensors(plan.name, "input", _by_name(plan.inputs), members, scales["inputs"]),
         outputs=_tensors(plan.name, "output", _by_name(plan.outputs), members, scales["outputs"]),
     )
+
+
+def _owner(plan: Plan) -> str:
+    name, seed = plan.name, _SEED_METHOD.format(name=plan.name) if plan.is_random else ""
+    return _OWNER.format(name=name, NAME=name.upper(), type=f"{name}_netbake_class", alias=class_name(name), seed=seed)
 
 
 def _by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
