@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmarks import networks, small_networks
+from benchmarks import networks, second_set, small_networks
 from benchmarks.downloads import Unavailable, from_url, from_wheel
 from netbake.te.dtypes import Array
 
@@ -22,6 +22,7 @@ WORK = ROOT / "build" / "benchmarks"
 
 LARGE = ("resnet18", "resnet50", "mobilenet_v2", "minilm")
 SMALL = ("ultraface_rfb320", "go1_policy", "silero_vad_16k", "gtcrn_stream")
+SECOND = tuple(second_set.WRITERS)
 
 WRITERS: dict[str, Callable[[Path], None]] = {
     "resnet18": lambda path: onnx.save(networks.resnet18(), path),
@@ -43,6 +44,7 @@ WRITERS: dict[str, Callable[[Path], None]] = {
         "/stream/onnx_models/gtcrn_simple.onnx",
         "b4718df6228e7bdf1a8a435cf98f838636eb2fd331acabf86ba87c5192ebcb87",
     ),
+    **second_set.WRITERS,
 }
 
 
@@ -53,7 +55,7 @@ class Subject:
     dims: Mapping[str, int] = field(default_factory=dict)
 
     def inputs(self, tensors: Sequence[Mapping[str, Any]]) -> dict[str, Array]:
-        """The sample that lies beside the file, or else seeded noise. `tensors` are the inputs of a report."""
+        """The sample that lies beside the file or is drawn for it, or else noise. `tensors` are a report's inputs."""
         if (sample := self.path.with_name("check.npz")).exists():
             with np.load(sample) as arrays:
                 return {tensor["name"]: arrays[tensor["name"]][0] for tensor in tensors}
@@ -63,7 +65,10 @@ class Subject:
             # 0 and 1 are valid as tokens, as masks and as flags.
             return (rng.standard_normal(shape) if "float" in dtype else rng.random(shape) < 0.9).astype(dtype)
 
-        return {tensor["name"]: noise(tensor["shape"], tensor["dtype"]) for tensor in tensors}
+        inputs = {tensor["name"]: noise(tensor["shape"], tensor["dtype"]) for tensor in tensors}
+        if draw := second_set.SAMPLES.get(self.name):
+            inputs[tensors[0]["name"]] = draw(tensors[0]["shape"])
+        return inputs
 
 
 def subject(name: str) -> Subject:
