@@ -1,6 +1,15 @@
 """Where the C runtime's sources are."""
 
+import re
 from pathlib import Path
+
+_PREFACE = """\
+/* The netbake runtime in one file, written by `netbake compile --runtime source`. Link it once, for all models.
+ *
+ * For the linker to drop what a program does not use, compile it with -ffunction-sections -fdata-sections, and link
+ * with --gc-sections.
+ */
+"""
 
 
 def runtime_folder() -> Path:
@@ -11,3 +20,19 @@ def runtime_folder() -> Path:
 
 def runtime_sources() -> list[Path]:
     return sorted(runtime_folder().glob("*.c"))
+
+
+def runtime_as_one_file() -> str:
+    """The text of netbake.c. The internal header is first, since its macros choose what system headers declare."""
+    headers, seen = {path.name: path for path in runtime_folder().glob("*.h")}, set[Path]()
+
+    def included(line: re.Match[str]) -> str:
+        return text_of(headers[line[1]]) if line[1] in headers else line[0]
+
+    def text_of(path: Path) -> str:
+        if path in seen:
+            return ""
+        seen.add(path)
+        return re.sub(r'^#include "(.+)".*\n', included, path.read_text("utf-8"), flags=re.MULTILINE)
+
+    return "\n".join([_PREFACE, *map(text_of, [headers["netbake_internal.h"], *runtime_sources()])])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import filecmp
 import os
 import shutil
@@ -18,8 +19,13 @@ from netbake.cli.terminal import plain
 from netbake.driver.jobs import Job, files_of, runtime_job
 from netbake.driver.pipeline import Driver, compile_source
 from netbake.errors import NetbakeError
-from netbake.files import normalized, replacing
-from netbake.runtime_files import runtime_folder
+from netbake.files import normalized, replacing, write_text
+from netbake.runtime_files import runtime_as_one_file, runtime_folder
+
+
+class Runtime(enum.StrEnum):
+    ARCHIVE = "archive"
+    SOURCE = "source"
 
 
 @attribute_flags()
@@ -29,14 +35,17 @@ def compile(
     depfile: Annotated[
         Path | None, typer.Option(metavar="FILE", help="List the files that were read, for Make or Ninja.")
     ] = None,
+    runtime: Annotated[
+        Runtime, typer.Option(metavar="archive|source", help="Compile the runtime, or write it as netbake.c.")
+    ] = Runtime.ARCHIVE,
     verbose: Annotated[bool, typer.Option("-v", "--verbose", help="Print each step that runs.")] = False,
     **attributes: Any,
 ) -> None:
     """Write a model's archive and header, for Make, CMake or an IDE.
 
     DIR gets libNAME.a, NAME.netbake.h, NAME.netbake.json, and the runtime: netbake.h and libnetbake.a, which $CC
-    compiles with $CFLAGS. A run that fails changes nothing there, and a file
-    whose bytes stay the same keeps its time.
+    compiles with $CFLAGS. With --runtime source and --target, it needs no C compiler. A run that fails changes nothing
+    there, and a file whose bytes stay the same keeps its time.
     """
 
     def announce(job: Job) -> None:
@@ -51,10 +60,13 @@ def compile(
         raise NetbakeError(f'"{nearest}" is not a folder')
     with tempfile.TemporaryDirectory(prefix=".netbake-", dir=nearest) as temporary:
         stage = Path(temporary)
-        products, runtime = compile_source(spec, options, stage, driver), runtime_job()
-        driver.run([runtime], stage)
-        made = [Path(shutil.copyfile(runtime_folder() / "include" / "netbake.h", stage / "netbake.h"))]
-        made += [stage / runtime.writes["library"], products.header, products.report, *filter(None, [products.params])]
+        products = compile_source(spec, options, stage, driver)
+        made = [
+            *_write_runtime(runtime, stage, driver),
+            products.header,
+            products.report,
+            *filter(None, [products.params]),
+        ]
         if options.dump:
             made += [path for path in (stage / files.folder).rglob("*") if path.suffix in (".txt", ".ll", ".c")]
         # The archive is what build tools look at, so it goes last: an interrupted run is run again.
@@ -70,6 +82,15 @@ def compile(
             if not place.is_file() or not filecmp.cmp(path, place, shallow=False):
                 place.parent.mkdir(parents=True, exist_ok=True)
                 path.replace(place)
+
+
+def _write_runtime(form: Runtime, folder: Path, driver: Driver) -> list[Path]:
+    header = Path(shutil.copyfile(runtime_folder() / "include" / "netbake.h", folder / "netbake.h"))
+    if form is Runtime.SOURCE:
+        write_text(folder / "netbake.c", runtime_as_one_file())
+        return [header, folder / "netbake.c"]
+    driver.run([job := runtime_job()], folder)
+    return [header, folder / job.writes["library"]]
 
 
 def _check_places(places: Iterable[Path], read: Iterable[Path]) -> None:
