@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.20)
 project(read_digit C)
 
-include(Netbake.cmake)
+if(NOT netbake_DIR)
+  execute_process(COMMAND netbake cmake-dir OUTPUT_VARIABLE netbake_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+find_package(netbake REQUIRED)
 
 netbake_add_model(digits digits.yaml --dims batch=1)
 

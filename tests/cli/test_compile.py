@@ -122,3 +122,14 @@ def test_a_parent_folder_is_found_through_a_link(project, netbake):
         assert_close(y[0], builds.answer(builds.weights(run)))
     assert netbake("compile", "specs/net.yaml", "-o", "out", "--depfile", "net.d").status == 0
     assert "\nruns/3/net.safetensors:\n" in (project.folder / "net.d").read_text()
+
+
+@pytest.mark.usefixtures("quick_runtime")
+def test_a_stamp_is_the_depfiles_target_and_is_new_after_every_run(compile):
+    flags, times = ("--stamp", "out/stamp", "--depfile", "net.d"), []
+    for _ in range(2):
+        assert compile(*flags).status == 0
+        times.append([Path(name).stat().st_mtime_ns for name in ("out/lib/libnet.a", "out/stamp")])
+    assert times[0][0] == times[1][0] <= times[0][1] < times[1][1]
+    assert Path("net.d").read_text().startswith("out/stamp: ")
+    assert "which is a source" in compile("--stamp", "net.yaml").err

@@ -1,4 +1,4 @@
-"""The sessions in docs/cli.md happen as they are written. An ellipsis stands for any text."""
+"""The sessions in docs/cli.md and docs/cmake.md happen as they are written. An ellipsis stands for any text."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ from support import needs
 from support.onnx_graphs import noise, parse
 from support.sized_models import DECODER
 
-MANUAL = (needs.ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
+MANUAL = "".join((needs.ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("cli.md", "cmake.md"))
 SESSIONS = re.findall(r"```console\n(.*?)```", MANUAL, re.DOTALL)
 CLASSIFIER = "net (float[batch, 8] x) => (scores) { logits = MatMul(x, w)\n scores = Softmax(logits) }"
 
@@ -38,4 +38,5 @@ def test_the_cmake_lines_are_the_examples():
 
 
 def test_every_command_is_listed():
-    assert set(re.findall(r"^\| \[`netbake (\w+)", MANUAL, re.MULTILINE)) == {c.__name__ for c in COMMANDS}
+    listed = re.findall(r"^\| \[`netbake ([\w-]+)", MANUAL, re.MULTILINE)
+    assert set(listed) == {command.__name__.replace("_", "-") for command in COMMANDS}

@@ -14,6 +14,7 @@ import typer
 
 import netbake
 from netbake.cli.cache import cache
+from netbake.cli.cmake_dir import cmake_dir
 from netbake.cli.compare import compare
 from netbake.cli.compile import compile
 from netbake.cli.init import init
@@ -21,7 +22,7 @@ from netbake.cli.inspect import inspect
 from netbake.cli.terminal import reporting
 from netbake.cli.tune import tune
 
-COMMANDS = (init, inspect, compile, compare, tune, cache)
+COMMANDS = (init, inspect, compile, compare, tune, cache, cmake_dir)
 
 app = typer.Typer(
     add_completion=False,
@@ -31,7 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 for command in COMMANDS:
-    app.command(no_args_is_help=command is not cache)(command)
+    app.command(no_args_is_help=command not in (cache, cmake_dir))(command)
 
 
 def _show_version(is_asked: bool) -> None:

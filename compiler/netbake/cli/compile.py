@@ -35,6 +35,9 @@ def compile(
     depfile: Annotated[
         Path | None, typer.Option(metavar="FILE", help="List the files that were read, for Make or Ninja.")
     ] = None,
+    stamp: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Touch this after each run, and make it the depfile's target.")
+    ] = None,
     runtime: Annotated[
         Runtime, typer.Option(metavar="archive|source", help="Compile the runtime, or write it as netbake.c.")
     ] = Runtime.ARCHIVE,
@@ -72,9 +75,9 @@ def compile(
         # The archive is what build tools look at, so it goes last: an interrupted run is run again.
         moves = [(path, folder / path.relative_to(stage)) for path in (*made, products.archive)]
         read = [*dict.fromkeys(Path(normalized(file)) for file in driver.read)]  # Ninja takes ".." as text
-        _check_places([*(place for _, place in moves), *filter(None, [depfile])], read)
+        _check_places([*(place for _, place in moves), *filter(None, [depfile, stamp])], read)
         if depfile is not None:
-            rules = os.fsencode(make_rules(folder / files.archive, read))
+            rules = os.fsencode(make_rules(stamp or folder / files.archive, read))
             if not depfile.is_file() or depfile.read_bytes() != rules:
                 with replacing(depfile) as path:
                     path.write_bytes(rules)
@@ -82,6 +85,8 @@ def compile(
             if not place.is_file() or not filecmp.cmp(path, place, shallow=False):
                 place.parent.mkdir(parents=True, exist_ok=True)
                 path.replace(place)
+    if stamp is not None:
+        write_text(stamp, "")
 
 
 def _write_runtime(form: Runtime, folder: Path, driver: Driver) -> list[Path]:
