@@ -26,6 +26,8 @@ from netbake.errors import NetbakeError, NetbakeWarning, warn
 
 Json: TypeAlias = Any
 
+_WINDOWS_CTRL_C = 0xC000013A
+
 # Ctrl-C ends a worker at once and in silence, even inside LLVM.
 _PROGRAM = """
 import signal, sys
@@ -46,7 +48,18 @@ class WorkerLostError(NetbakeError):
 
 
 def how_it_ended(status: int) -> str:
-    return f"crashed: {signal.strsignal(-status)} (signal {-status})" if status < 0 else f"exited with status {status}"
+    if status < 0:
+        return f"crashed: {signal.strsignal(-status)} (signal {-status})"
+    return f"crashed with exception 0x{status:X}" if is_crash(status) else f"exited with status {status}"
+
+
+def is_crash(status: int) -> bool:
+    """POSIX gives the negative of a signal, and Windows the code of an exception."""
+    return status < 0 or status >> 28 == 0xC
+
+
+def is_interruption(status: int) -> bool:
+    return status in (-signal.SIGINT, _WINDOWS_CTRL_C)
 
 
 class Worker:
@@ -60,6 +73,8 @@ class Worker:
     ) -> None:
         paths = map(os.path.abspath, sys.path) if import_path is None else import_path
         command, pipe = [python or sys.executable, "-c", _PROGRAM, module, sandbox, *paths], subprocess.PIPE
+        if sys.platform == "win32" and sandbox:
+            options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=bool(sandbox), **options)
         self._sandbox = sandbox
 
@@ -90,7 +105,8 @@ class Worker:
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL) if self._sandbox else self.process.kill()
+            is_group = self._sandbox and os.name == "posix"
+            os.killpg(self.process.pid, signal.SIGKILL) if is_group else self.process.kill()
         self.process.wait()
 
     def close(self) -> None:
@@ -106,6 +122,8 @@ def serve(module: str, sandbox: str) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sandbox:
+        _bind_children()
     # Whatever a plugin or a library prints must stay out of the replies, and it must read no request.
     requests, replies = os.fdopen(os.dup(0), encoding="ascii"), os.fdopen(os.dup(1), "w", encoding="ascii")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -124,8 +142,23 @@ def _listen(requests: TextIO, lines: queue.SimpleQueue[str], sandbox: str) -> No
         lines.put(line)
     if sandbox:
         shutil.rmtree(sandbox, ignore_errors=True)
-        os.killpg(os.getpid(), signal.SIGKILL)
+        if os.name == "posix":
+            os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(0)  # a later build may be writing the same files
+
+
+def _bind_children() -> None:
+    """Windows cannot kill a group of processes, but ends those of a job object when its last handle is closed."""
+    if sys.platform == "win32":
+        import ctypes
+
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.CreateJobObjectW.restype = kernel.GetCurrentProcess.restype = ctypes.c_void_p
+        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        limits = (ctypes.c_uint32 * 36)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION, which is class 9
+        limits[4] = 0x2000  # JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+        kernel.SetInformationJobObject(job, 9, limits, ctypes.sizeof(limits))
+        kernel.AssignProcessToJobObject(job, ctypes.c_void_p(kernel.GetCurrentProcess()))
 
 
 def _reply(function: Callable[..., Json], arguments: Mapping[str, Json]) -> Json:

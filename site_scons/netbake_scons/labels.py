@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import SCons.Node
@@ -14,6 +12,7 @@ import SCons.Node.Alias
 import SCons.Script
 import SCons.Util
 
+from netbake.files import relative
 from netbake_scons.errors import RuleError, blame, stopping, suggest
 from netbake_scons.internals import Env, Node, builders_env, wants_text
 from netbake_scons.origin import Origin, private_folder
@@ -114,7 +113,7 @@ def _absolute(label: str, origin: Origin) -> str:
 
 
 def _label_in(directory: str, label: str, env: Env) -> str:
-    return _normal(f"//{Path(os.path.relpath(directory, env.fs.Top.get_abspath())).as_posix()}{label}")
+    return _normal(f"//{relative(directory, env.fs.Top.get_abspath())}{label}")
 
 
 def _normal(label: str) -> str:

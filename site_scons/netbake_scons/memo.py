@@ -26,7 +26,10 @@ _HASHED_IN_A_TICK = 10 * 10**6  # bytes
 
 
 def stamp(path: str) -> list[int] | None:
-    """Changes whenever the file does. Programs can restore a modification time, but not a change time."""
+    """Changes whenever the file does. Programs can restore a modification time, but not a change time.
+
+    Python on Windows gives the time of creation in place of the latter.
+    """
     try:
         status = os.stat(path)  # noqa: PTH116 (a build with nothing to do makes hundreds of these calls)
     except OSError:

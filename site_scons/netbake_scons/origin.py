@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar
 
+from netbake.files import relative
 from netbake_scons.errors import callers_place
 from netbake_scons.internals import Env, Node, known_node
 
@@ -48,13 +49,13 @@ class Origin:
         if path.is_relative_to(variant):
             path = source / path.relative_to(variant)
         is_elsewhere = Path(text).is_absolute() and not path.is_relative_to(top)
-        return (path if is_elsewhere else Path(os.path.relpath(path, top))).as_posix()
+        return path.as_posix() if is_elsewhere else relative(path, top)
 
     def find(self, name: str) -> Node | None:
         """The variant's file if a rule makes it, and else the source itself, which spares a copy."""
         env, (top, variant, source) = self.env, self._folders()
         path = os.path.normpath(top / name)
-        twin = variant / os.path.relpath(path, source) if Path(path).anchor == source.anchor else path
+        twin = variant / relative(path, source)
         for node in (known_node(env, str(twin)), known_node(env, path)):
             if node is not None and (node.has_explicit_builder() or node.side_effect):
                 return node.disambiguate()

@@ -5,13 +5,12 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 from netbake.errors import NetbakeError
-from netbake.worker import Json, Worker, WorkerLostError
+from netbake.worker import Json, Worker, WorkerLostError, is_crash, is_interruption
 from netbake_scons.errors import RuleError
 
 _INSTALL = "NETBAKE_PYTHON, or else the Python that runs SCons, must be 3.11 or later and have netbake installed."
@@ -71,9 +70,9 @@ class Workers:
             raise RuleError(f'cannot run "{self._python}": {error.strerror}', hint=_INSTALL) from None
 
     def _explained(self, error: WorkerLostError) -> RuleError:
-        if error.status == -signal.SIGINT:
+        if is_interruption(error.status):
             return RuleError("interrupted", has_place=True)
-        if error.status >= 0:
+        if not is_crash(error.status):
             return RuleError(error.cause, hint="" if self._has_started else _INSTALL)
         if error.status == -9:
             return RuleError(error.cause, hint="It may have run out of memory: try a lower -j.")

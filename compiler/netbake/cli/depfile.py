@@ -10,6 +10,7 @@ from pathlib import Path
 
 import netbake
 from netbake.errors import NetbakeError
+from netbake.files import relative
 
 _MISREAD = re.compile(
     r"""[\x00-\x1f\x7f;|'"`&*?^<>]  # Ninja ends a name there, and keeps any backslash that Make would want before it
@@ -39,7 +40,7 @@ def make_rules(target: Path, sources: Sequence[Path]) -> str:
 def _source_name(path: Path, avoided: str = "\0") -> str:
     """Any way to the file will do, and another may lack the trouble, as when that is in the working directory."""
     real = path.resolve()
-    for way in (path, Path(os.path.relpath(real)), real):
+    for way in (path, Path(relative(real)), real):
         if not _fault(name := way.as_posix()) and avoided not in name:
             return name
     raise _refusal(path.as_posix(), _fault(path.as_posix()) or avoided)

@@ -23,6 +23,7 @@ from netbake.store import Blob, DamagedError, Store
 DEFAULT_LIMIT = 5 * 10**9
 # The file "written" grows by a byte for this many, so that the folder need not be listed after every build.
 _TALLY_UNIT = 1 << 16
+_IN_USE = [PermissionError] if os.name == "nt" else []  # Windows deletes no file that another build has open
 
 
 class Result(NamedTuple):
@@ -101,5 +102,6 @@ class StepCache:
         excess = sum(size for _, size in files) - limit
         for path, size in files:
             if excess > 0 or not limit:
-                path.unlink(missing_ok=True)
-                excess -= size
+                with contextlib.suppress(*_IN_USE):
+                    path.unlink(missing_ok=True)
+                    excess -= size

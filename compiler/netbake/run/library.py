@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import shlex
 import tempfile
 import weakref
@@ -54,6 +55,7 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
 @functools.cache
 def runtime() -> Any:
     """One copy serves every model in the process."""
+    check_can_load()
     Driver(_toolchain()).run([runtime_job("libnetbake.so")], Path(_folder().name))
     library = ctypes.CDLL(str(Path(_folder().name, "libnetbake.so")))
     library.netbake_status_text.restype = ctypes.c_char_p
@@ -79,7 +81,14 @@ def load(objects: Sequence[Path], symbols: Sequence[str], owner: object) -> list
     return list((ctypes.c_void_p * len(symbols)).in_dll(library, "netbake_table"))
 
 
+def check_can_load() -> None:
+    if os.name == "nt":
+        hint = "`netbake compile` and the build rules work here. Link what they write into a program or a DLL."
+        raise NetbakeError("compiled code cannot be loaded into Python on Windows", hint=hint)
+
+
 def check_runs_here(target: Target) -> None:
+    check_can_load()
     if not target.runs_on(Target("native")):
         raise NetbakeError(f'this machine cannot run code for "{target}"', hint='Use target="native".')
 

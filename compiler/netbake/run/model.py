@@ -153,6 +153,7 @@ def compile_imported(model: ImportedModel, **attributes: Any) -> Model:
 
 
 def _options(name: str, attributes: Mapping[str, Any]) -> Options:
+    library.check_can_load()  # before the work of compiling
     return Options.from_attributes({"name": name, "target": "native", **attributes})
 
 
