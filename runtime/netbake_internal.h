@@ -12,8 +12,13 @@
 #endif
 
 #ifdef _MSC_VER
-#include <intrin.h>
 #pragma warning(disable : 4204 4221 4996) /* C99's initialisers, and standard functions such as fopen */
+#endif
+
+/* clang-cl passes for GCC when it is to use MinGW's headers, which have an <intrin.h> of their own. */
+#if defined(_MSC_VER) && !defined(__GNUC__)
+#define NETBAKE_CL
+#include <intrin.h>
 #endif
 
 /* Hidden symbols let two plugins in one process each have their own runtime. */
@@ -135,7 +140,7 @@ NETBAKE_END_HIDDEN
 
 /* Atomics, all sequentially consistent. netbake_add returns the old value. A processor without them is taken to have
  * one thread. */
-#if defined(_MSC_VER)
+#if defined(NETBAKE_CL)
 #define NETBAKE_HAS_ATOMICS
 static inline int32_t netbake_load(const int32_t *place) {
   int32_t value = *(const volatile int32_t *)place;
@@ -180,11 +185,11 @@ static inline void netbake_release(netbake_lock *lock) { netbake_store(lock, 0);
 
 /* Subnormal numbers can make arithmetic a hundred times slower, so some kernels flush them to zero. Both modes round to
  * nearest and trap nothing. The plain one is what programs start with, and what actions expect. */
-#if (defined(__GNUC__) && defined(__SSE2__)) || (defined(_MSC_VER) && (defined(_M_X64) || defined(_M_IX86)))
+#if (defined(__GNUC__) && defined(__SSE2__)) || (defined(NETBAKE_CL) && defined(_M_X64))
 typedef uint32_t netbake_float_mode;
 #define NETBAKE_FLUSH_MODE 0x9FC0u
 #define NETBAKE_PLAIN_MODE 0x1F80u
-#ifdef _MSC_VER
+#ifdef NETBAKE_CL
 static inline netbake_float_mode netbake_get_float_mode(void) { return _mm_getcsr(); }
 static inline void netbake_set_float_mode(netbake_float_mode mode) { _mm_setcsr(mode); }
 #else
@@ -197,11 +202,11 @@ static inline void netbake_set_float_mode(netbake_float_mode mode) {
   __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory");
 }
 #endif
-#elif (defined(__GNUC__) && defined(__aarch64__)) || (defined(_MSC_VER) && defined(_M_ARM64))
+#elif (defined(__GNUC__) && defined(__aarch64__)) || (defined(NETBAKE_CL) && defined(_M_ARM64))
 typedef uint64_t netbake_float_mode;
 #define NETBAKE_FLUSH_MODE 0x1000000u
 #define NETBAKE_PLAIN_MODE 0u
-#ifdef _MSC_VER
+#ifdef NETBAKE_CL
 #define NETBAKE_FPCR 0x5A20 /* ARM64_FPCR, for which one would need <windows.h> */
 static inline netbake_float_mode netbake_get_float_mode(void) { return (uint64_t)_ReadStatusReg(NETBAKE_FPCR); }
 static inline void netbake_set_float_mode(netbake_float_mode mode) { _WriteStatusReg(NETBAKE_FPCR, (int64_t)mode); }

@@ -1,12 +1,12 @@
 /* Finds the highest x86-64 level, and the VNNI, that both the processor and the operating system support. */
 #include "netbake_internal.h"
 
-#if (defined(__GNUC__) && defined(__x86_64__)) || (defined(_MSC_VER) && defined(_M_X64) && !defined(_M_ARM64EC))
+#if (defined(__GNUC__) && defined(__x86_64__)) || (defined(NETBAKE_CL) && defined(_M_X64) && !defined(_M_ARM64EC))
 typedef struct cpuid_answer {
   uint32_t a, b, c, d;
 } cpuid_answer;
 
-#ifdef _MSC_VER
+#ifdef NETBAKE_CL
 #include <immintrin.h>
 
 static cpuid_answer ask_cpuid(uint32_t leaf, uint32_t subleaf) {

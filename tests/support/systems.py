@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from support import needs
+from support.programs import run
 
 MINGW = "x86_64-w64-mingw32-"
 
@@ -39,3 +40,29 @@ def wasi():
 def emscripten():
     """Emscripten 3.1 takes a node that has `fetch` for a browser."""
     return (needs.program("node"), "--no-experimental-fetch")
+
+
+def clang_cl(processor="x86_64"):
+    """With Wine's headers in place of Microsoft's. A path that starts with a slash must follow `--`."""
+    program, headers = shutil.which("clang-cl") or needs.program("clang-cl-14"), Path("/usr/include/wine/wine")
+    if not headers.is_dir():
+        needs.missing("needs Wine's headers, which Debian has in libwine-dev")
+    own = subprocess.check_output([program, "/clang:-print-resource-dir"], text=True).strip()
+    folders = [f"/imsvc{folder}" for folder in (Path(own, "include"), headers / "msvcrt", headers / "windows")]
+    first = Path(__file__).with_name("wine_headers.h")
+    return (program, f"--target={processor}-pc-windows-msvc", "/X", *folders, f"/FI{first}", "/D_UCRT", "/GS-", "/Zl")
+
+
+def link_with_lld(program, *inputs):
+    """Links objects of `clang_cl` with Wine's C runtime."""
+    folder = Path("/usr/lib/x86_64-linux-gnu/wine/x86_64-windows")
+    libraries = [folder / f"lib{name}.a" for name in ("ucrtbase", "winecrt0", "kernel32", "ntdll")]
+    flags = [
+        "/nodefaultlib",
+        "/subsystem:console",
+        "/entry:mainCRTStartup",
+        "/alternatename:__imp_atexit=__imp__crt_atexit",
+    ]
+    flags += ["/include:__imp__crt_atexit"]
+    run(needs.program("lld-link"), *flags, f"/out:{program}", *inputs, *libraries)
+    return program
