@@ -74,9 +74,9 @@ def open_vino(subject: Subject, inputs: Mapping[str, Array], threads: int) -> Co
 
 
 def xnnpack(path: Path, image: Array, output_name: str, threads: int) -> Contender:
-    """LiteRT, whose default delegate is XNNPACK, on an int8 classifier. `image` is float32, with channels first.
+    """LiteRT, whose default delegate is XNNPACK, on a classifier in int8 or float32.
 
-    Unlike its peers, it is not timed on quantising and transposing the image.
+    `image` is float32, with channels first. Unlike its peers, it is not timed on quantising and transposing that.
     """
     interpreter = Interpreter(model_path=str(path), num_threads=threads)
     interpreter.allocate_tensors()
@@ -98,9 +98,10 @@ def compiled_tflite(model: netbake.Model, image: Array, output_name: str) -> Con
 
 
 def _pixels(image: Array, scale: float, zero_point: int) -> Array:
-    steps = np.rint(image.transpose(0, 2, 3, 1) / scale) + zero_point
-    return np.ascontiguousarray(steps.clip(-128, 127), np.int8)
+    """A scale of 0 stands for float32, here and below."""
+    pixels = np.ascontiguousarray(image.transpose(0, 2, 3, 1))
+    return (np.rint(pixels / scale) + zero_point).clip(-128, 127).astype(np.int8) if scale else pixels
 
 
-def _real(integers: Array, scale: float, zero_point: int) -> Array:
-    return (integers.astype(np.float32) - zero_point) * scale
+def _real(values: Array, scale: float, zero_point: int) -> Array:
+    return (values.astype(np.float32) - zero_point) * scale if scale else values

@@ -14,7 +14,7 @@ from netbake.frontend import Download, fetch
 
 
 class Unavailable(Exception):
-    """A file could not be downloaded, or is not the expected one. The message is one line."""
+    """A file could not be downloaded or converted, or is not the expected one. The message is one line."""
 
 
 def from_hub(repo: str, revision: str, file: str) -> Path:

@@ -63,8 +63,8 @@ def dinov2_small() -> onnx.ModelProto:
     places = [0, *(1 + nearest[:, None] * 37 + nearest).ravel()]
     x = net.op("Add", x, net.constant(net.weights["embeddings.position_embeddings"][:, places]))
     for at in (f"encoder.layer.{layer}" for layer in range(12)):
-        parts = (f"{at}.attention.attention.{part}" for part in ("query", "key", "value"))
-        y = net.attention(net.norm(x, f"{at}.norm1", 1e-6), *parts, output=f"{at}.attention.output.dense")
+        query, key, value = (f"{at}.attention.attention.{part}" for part in ("query", "key", "value"))
+        y = net.attention(net.norm(x, f"{at}.norm1", 1e-6), query, key, value, f"{at}.attention.output.dense")
         x = net.op("Add", net.op("Mul", y, net.stored(f"{at}.layer_scale1.lambda1")), x)
         y = net.feed_forward(net.norm(x, f"{at}.norm2", 1e-6), f"{at}.mlp")
         x = net.op("Add", net.op("Mul", y, net.stored(f"{at}.layer_scale2.lambda1")), x)

@@ -29,17 +29,17 @@ def fix_shapes(path: Path, shape: Shape) -> None:
     """Rewrites the file for this shape of its first input. Any other input must have fixed sizes already."""
     model = onnx.load(path)
     del model.graph.value_info[:]
-    _declare(model.graph.input[0], shape)
+    declare_shape(model.graph.input[0], shape)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3  # some files declare outputs that they do not compute
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     results = session.run(None, {tensor.name: np.zeros(tensor.shape, np.float32) for tensor in session.get_inputs()})
     for output, result in zip(model.graph.output, results, strict=True):
-        _declare(output, result.shape)
+        declare_shape(output, result.shape)
     onnx.save(model, path)
 
 
-def _declare(tensor: onnx.ValueInfoProto, shape: Shape) -> None:
+def declare_shape(tensor: onnx.ValueInfoProto, shape: Shape) -> None:
     tensor.type.CopyFrom(onnx.helper.make_tensor_type_proto(tensor.type.tensor_type.elem_type, shape))
 
 

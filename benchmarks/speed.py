@@ -1,92 +1,139 @@
-"""Compares netbake's default schedules with ONNX Runtime and OpenVINO: python -m benchmarks.speed"""
+"""Compares netbake's default build with ONNX Runtime, OpenVINO, XNNPACK and ncnn: python -m benchmarks.speed"""
 
 from __future__ import annotations
 
+import importlib.metadata
 import statistics
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import onnxruntime
-import openvino
 import typer
 from rich.console import Console
 
 import netbake
-from benchmarks import contenders
-from benchmarks.suite import LARGE, SMALL, Subject, available
+from benchmarks import contenders, conversions, losses, ncnn_peer
+from benchmarks.bounds import measure_machine
+from benchmarks.contenders import Contender
+from benchmarks.downloads import Unavailable
+from benchmarks.suite import LARGE, SECOND, SMALL, Subject, available
 from benchmarks.tables import new_table
 from benchmarks.timing import median_seconds, peak_flops, processor
+from netbake.errors import NetbakeError
 from netbake.te.dtypes import Array
 
-PEERS = ("ONNX Runtime", "OpenVINO")
+PEERS = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "XNNPACK": "ai-edge-litert", "ncnn": "ncnn"}
+SETS = {"large": LARGE, "small": SMALL, "second": SECOND}
 TOLERANCE = 1e-4
-# Builds for other x86-64 machines, to compare with `native`.
-LEVELS: dict[str, str | list[str]] = {
-    "default x86-64": ["x86-64-v4", "x86-64-v3", "x86-64"],
-    "AVX2 only": "x86-64-v3",
-    "SSE2 only": "x86-64",
-}
+PEER_TOLERANCE = 1e-2  # enough to show that a peer has not skipped its work
+LEVEL = "x86-64-v3"
 
-console = Console(width=140, highlight=False)
+console = Console(width=160, highlight=False, markup=False)
 
 
 @dataclass(frozen=True)
 class Result:
+    """`seconds`, and `errors` against ONNX Runtime, are by contender. `absent` has the reason for each other peer."""
+
     name: str
     seconds: Mapping[str, float]
-    error: float
+    errors: Mapping[str, float]
+    absent: Mapping[str, str]
+    params_bytes: Mapping[str, int]  # of each build
 
     @property
     def speed_up(self) -> float:
-        return min(self.seconds[peer] for peer in PEERS) / self.seconds["netbake"]
+        return min(time for name, time in self.seconds.items() if name in PEERS) / self.seconds["netbake"]
+
+    def error(self, *, of_peers: bool = False) -> float:
+        return float(np.max([error for name, error in self.errors.items() if (name in PEERS) == of_peers]))
 
 
 def main(
-    models: Annotated[list[str] | None, typer.Argument(help="Names of the eight models, or ONNX files.")] = None,
-    threads: int = 1,
-    rounds: Annotated[int, typer.Option(help="Turns that each contender gets.")] = 15,
-    kernels: Annotated[bool, typer.Option(help="List each kernel's time and share of the peak.")] = False,
-    levels: Annotated[bool, typer.Option(help="Also time the builds for other x86-64 levels.")] = False,
-    chart: Annotated[Path | None, typer.Option(help="Draw the speed-ups into this SVG file.")] = None,
+    models: Annotated[
+        list[str] | None, typer.Argument(help="Sets (large, small, second), names of their models, or ONNX files.")
+    ] = None,
+    target: Annotated[list[str] | None, typer.Option(help="In place of the default. One builds sooner.")] = None,
+    threads: Annotated[int, typer.Option(min=1)] = 1,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns that each contender gets.")] = 15,
+    kernels: Annotated[bool, typer.Option(help="Run no peers, but list each kernel's time beside its bound.")] = False,
+    levels: Annotated[bool, typer.Option(help=f"Also time a build for {LEVEL} alone.")] = False,
+    chart: Annotated[Path | None, typer.Option(help="Draw the large and the small set into this SVG file.")] = None,
 ) -> None:
+    names = [name for word in models or SETS for name in SETS.get(word, [word])]
     peak = peak_flops()
     console.print(f"{processor()}, {threads} thread{'s' * (threads > 1)}; one core peaks at {peak / 1e9:.0f} GFLOP/s")
-    console.print(f"ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__.partition('-')[0]}")
-    results = []
-    for model in available(models or [*LARGE, *SMALL]):
-        results.append(race(model, threads, rounds, LEVELS if levels else {}))
-        if kernels:
-            list_kernels(model, threads, peak * threads)
-    if not results:
-        sys.exit("no model could be downloaded")
-    summarize(results)
-    if chart:
+    if kernels:
+        machine = measure_machine(peak, threads)
+        console.print("Reading, in GB/s: " + ", ".join(f"{x.name} {x.bandwidth / 1e9:.0f}" for x in machine.levels))
+    subjects, results, failures = list(available(names)), [], []
+    for model in subjects:
+        try:
+            if kernels:
+                losses.list_losses(console, model.name, losses.measure(model, target or None, threads, rounds, machine))
+            else:
+                targets = {"netbake": target or None, **({LEVEL: [LEVEL]} if levels else {})}
+                results.append(race(model, targets, threads, rounds))
+        except NetbakeError as error:
+            failures.append(str(error))
+    if results:
+        summarize(results)
+    if chart and (shown := {result.name: result.seconds for result in results if result.name not in SECOND}):
         from benchmarks.chart import draw
 
-        draw(chart, {result.name: result.seconds for result in results}, PEERS)
-    if wrong := [result.name for result in results if not result.error <= TOLERANCE]:
-        sys.exit(f"outputs differ from ONNX Runtime's by more than {TOLERANCE}: {', '.join(wrong)}")
+        draw(chart, shown, list(PEERS))
+    if wrong := [result.name for result in results if not result.error() <= TOLERANCE]:
+        failures.append(f"outputs differ from ONNX Runtime's by more than {TOLERANCE}: {', '.join(wrong)}")
+    if failures or not subjects:
+        sys.exit("\n".join(failures) or "no model could be downloaded")
 
 
-def race(model: Subject, threads: int, rounds: int, levels: Mapping[str, str | list[str]]) -> Result:
+def race(model: Subject, targets: Mapping[str, Sequence[str] | None], threads: int, rounds: int) -> Result:
+    """`targets` are those of netbake's builds, by name."""
     builds = {
         name: netbake.compile(model.path, dims=model.dims, target=target, threads=threads)
-        for name, target in {"netbake": "native", **levels}.items()
+        for name, target in targets.items()
     }
     inputs = model.inputs(builds["netbake"].report["inputs"])
     field = {name: contenders.compiled(build, inputs) for name, build in builds.items()}
-    field[PEERS[0]] = contenders.onnx_runtime(model, inputs, threads)
-    field[PEERS[1]] = contenders.open_vino(model, inputs, threads)
+    field["ONNX Runtime"] = contenders.onnx_runtime(model, inputs, threads)
+    expected = {name: value.copy() for name, value in _outputs(field["ONNX Runtime"]).items()}
+    absent = {}
+    for name, start in _other_peers(model, inputs, expected, threads).items():
+        try:
+            field[name] = _checked(start(), expected)
+        except Unavailable as reason:
+            absent[name] = str(reason)
     seconds = median_seconds({name: one.run for name, one in field.items()}, rounds, rest=0.15 * (threads > 1))
-    expected = field[PEERS[0]].outputs()
-    # A peer that had skipped its work would not be a fair one.
-    if (peer_error := relative_error(field[PEERS[1]].outputs(), expected)) > 100 * TOLERANCE:
-        console.print(f"{model.name}: the peers differ from each other by {peer_error:.0e}")
-    return Result(model.name, seconds, max(relative_error(field[name].outputs(), expected) for name in builds))
+    errors = {name: relative_error(one.outputs(), expected) for name, one in field.items()}
+    return Result(model.name, seconds, errors, absent, {name: x.report["params_bytes"] for name, x in builds.items()})
+
+
+def _other_peers(
+    model: Subject, inputs: Mapping[str, Array], expected: Mapping[str, Array], threads: int
+) -> dict[str, Callable[[], Contender]]:
+    """The second set is timed only against the engines that read its files as they are."""
+    converting: dict[str, Callable[[], Contender]] = {
+        "XNNPACK": lambda: contenders.xnnpack(conversions.as_tflite(model, inputs), inputs["x"], "y", threads),
+        "ncnn": lambda: ncnn_peer.ncnn(model, inputs, expected, threads),
+    }
+    return {"OpenVINO": lambda: contenders.open_vino(model, inputs, threads)} | (
+        {} if model.name in SECOND else converting
+    )
+
+
+def _outputs(contender: Contender) -> Mapping[str, Array]:
+    contender.run()
+    return contender.outputs()
+
+
+def _checked(peer: Contender, expected: Mapping[str, Array]) -> Contender:
+    if not (error := relative_error(_outputs(peer), expected)) <= PEER_TOLERANCE:
+        raise Unavailable(f"its outputs differ from ONNX Runtime's by {error:.0e}")
+    return peer
 
 
 def relative_error(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
@@ -95,32 +142,37 @@ def relative_error(actual: Mapping[str, Array], expected: Mapping[str, Array]) -
     return float(np.max([np.abs(a - b).max() / (np.abs(b).max() or 1) for a, b in pairs]))
 
 
-def list_kernels(model: Subject, threads: int, peak: float) -> None:
-    build = netbake.compile(model.path, dims=model.dims, threads=threads, profile=True)
-    inputs = model.inputs(build.report["inputs"])
-    median_seconds({"netbake": lambda: build.run(inputs)}, rounds=10)
-    table = new_table(f"{model.name}: layers", "algorithm", "best µs", "GFLOP/s", "of peak")
-    for kernel, timing in zip(build.report["kernels"], build.profile.timings(), strict=True):
-        flops = kernel["flops"] / max(timing.least_ns, 1) * 1e9
-        figures = f"{timing.least_ns / 1e3:.1f}", f"{flops / 1e9:.0f}", f"{flops / peak:.0%}"
-        table.add_row(", ".join(kernel["layers"])[:70], kernel["algorithm"], *figures)
-    console.print(table)
-    console.print("FLOPs are counted as the model states them, so Winograd's algorithm can pass 100%.")
-
-
 def summarize(results: Sequence[Result]) -> None:
-    names = list(results[0].seconds)
-    table = new_table("Model", *(f"{name}, ms" for name in names), "Speed-up", "Error")
+    names = [name for name in ("netbake", LEVEL, *PEERS) if any(name in result.seconds for result in results)]
+    console.print(", ".join(f"{PEERS[x]} {importlib.metadata.version(PEERS[x])}" for x in names if x in PEERS))
+    table = new_table("Model", *(f"{name}, ms" for name in names), "Speed-up", "Error", "Peers' error")
     for result in results:
-        times = (f"{result.seconds[name] * 1e3:.3g}" for name in names)
-        table.add_row(result.name, *times, f"{result.speed_up:.2f}", f"{result.error:.0e}")
+        times = (f"{result.seconds[name] * 1e3:.3g}" if name in result.seconds else "-" for name in names)
+        errors = (f"{result.error(of_peers=of_peers):.0e}" for of_peers in (False, True))
+        table.add_row(result.name, *times, f"{result.speed_up:.2f}", *errors)
     console.print(table)
-    for label, group in (("large", LARGE), ("small", SMALL)):
-        if len(speed_ups := [result.speed_up for result in results if result.name in group]) == len(group):
-            console.print(f"Geometric mean of the four {label} models: {statistics.geometric_mean(speed_ups):.2f}")
-    for level in (name for name in names if name in LEVELS):
-        share = statistics.geometric_mean(result.seconds["netbake"] / result.seconds[level] for result in results)
-        console.print(f"{level}: {share:.0%} of the speed of native (geometric mean)")
+    for result in results:
+        for peer, reason in result.absent.items():
+            console.print(f"{result.name} has no time for {peer}: {reason}", soft_wrap=True)
+    for label, group in SETS.items():
+        if speed_ups := {result.name: result.speed_up for result in results if result.name in group}:
+            mean, least = statistics.geometric_mean(speed_ups.values()), min(speed_ups, key=speed_ups.__getitem__)
+            console.print(
+                f"The {label} set, {len(speed_ups)} of {len(group)} models: "
+                f"geometric mean {mean:.2f}, least {speed_ups[least]:.2f} ({least})"
+            )
+    if LEVEL in names:
+        _compare_levels(results)
+
+
+def _compare_levels(results: Sequence[Result]) -> None:
+    table = new_table(f"netbake over {LEVEL} alone", "Time", "Bytes of parameters")
+    ratios = [result.seconds["netbake"] / result.seconds[LEVEL] for result in results]
+    for result, ratio in zip(results, ratios, strict=True):
+        size = result.params_bytes["netbake"] / (result.params_bytes[LEVEL] or 1)
+        table.add_row(result.name, f"{ratio:.2f}", f"{size:.2f}")
+    table.add_row("Geometric mean", f"{statistics.geometric_mean(ratios):.2f}", "")
+    console.print(table)
 
 
 if __name__ == "__main__":

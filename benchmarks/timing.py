@@ -7,7 +7,7 @@ import re
 import statistics
 import time
 import timeit
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -46,15 +46,20 @@ def peak_flops() -> float:
         a, b = te.placeholder((depth, rows), name="a"), te.placeholder((depth, 2, lanes), name="b")
         again, k = te.reduce_axis(repeats), te.reduce_axis(depth)
         c = te.compute((rows, 2, lanes), lambda i, v, lane: te.sum(a[k, i] * b[k, v, lane], [again, k]), name="c")
-        schedule = netbake.Schedule(te.create_function([a, b, c]))
-        row, vector, lane, *steps = schedule.get_loops(schedule.get_block("c"))
-        schedule.reorder(*steps, row, vector, lane)
-        schedule.unroll(row)
-        schedule.unroll(vector)
-        schedule.vectorize(lane)
-        function = netbake.build(schedule)
+        function = in_registers([a, b, c])
     arrays = [np.ones(tensor.shape, np.float32) for tensor in (a, b, c)]
     return 2 * c.size * depth * repeats / min(timeit.repeat(lambda: function(*arrays), number=1, repeat=300))
+
+
+def in_registers(tensors: Sequence[te.Tensor]) -> Callable[..., object]:
+    """Builds the last tensor, a sum of rows by vectors by lanes, with all of its totals in registers."""
+    schedule = netbake.Schedule(te.create_function(tensors))
+    row, vector, lane, *steps = schedule.get_loops(schedule.get_block(tensors[-1].name))
+    schedule.reorder(*steps, row, vector, lane)
+    schedule.unroll(row)
+    schedule.unroll(vector)
+    schedule.vectorize(lane)
+    return netbake.build(schedule)
 
 
 def processor() -> str:

@@ -18,10 +18,10 @@ def int8(tmp_path, monkeypatch):
 
 
 def test_a_missing_converter_is_named(int8, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("benchmarks.quantized.CONVERTER", converter := tmp_path / "convert.py")
+    monkeypatch.setattr("benchmarks.conversions.CONVERTER", converter := tmp_path / "convert.py")
     with pytest.raises(SystemExit, match="no model is available"):
-        int8.main(["resnet18"])
-    message = f"Skipping resnet18: its int8 forms are written by {converter}, which is missing\n"
+        int8.main(["mobilenet_v2"])
+    message = f"Skipping mobilenet_v2: it is converted by {converter}, which is missing\n"
     assert capsys.readouterr().err == message
 
 
