@@ -36,3 +36,9 @@ def runtime_as_one_file() -> str:
         return re.sub(r'^#include "(.+)".*\n', included, path.read_text("utf-8"), flags=re.MULTILINE)
 
     return "\n".join([_PREFACE, *map(text_of, [headers["netbake_internal.h"], *runtime_sources()])])
+
+
+def functions_of(source: Path) -> list[str]:
+    """Those that it defines for other files. An archive's index needs them, and objects come in too many formats."""
+    definitions = re.findall(r"^(?!static)\w[\w *]*\b(netbake_\w+)\([^;{]*\{", source.read_text("utf-8"), re.MULTILINE)
+    return [*dict.fromkeys(definitions)]

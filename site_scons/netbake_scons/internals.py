@@ -99,7 +99,8 @@ class Gate(SCons.Node.Python.Value):  # type: ignore[misc]
         for target in self.targets:
             _opened.setdefault(target, [*target.depends])
             target.add_dependency(nodes)
-            target.depends.sort(key=_path)  # signatures go by position, and gates open in any order
+            # Signatures go by position, and gates open in any order.
+            _set_dependencies(target, sorted(target.depends, key=_path))
 
 
 _opened: dict[Node, list[Node]] = {}  # what each target depended on before its first gate opened

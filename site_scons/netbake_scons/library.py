@@ -18,6 +18,7 @@ from netbake_scons.internals import Node, gate, signature
 from netbake_scons.labels import Rule
 from netbake_scons.origin import Origin, private_folder
 from netbake_scons.steps import JobContext
+from netbake_scons.toolchain import archive_name
 from netbake_scons.tuning import Tuning
 
 
@@ -49,9 +50,10 @@ class Library(Rule):
             "describe", self.folder.get_abspath(), attributes=self.attributes, src=one_file("src", src)
         )
         context.target, self.threads = described["target"], described["threads"]
-        written = {node for job in described["jobs"] for node in context.declare(job)}
+        self._archive = {"archive": archive_name(origin.env, name)}
+        written = {node for job in described["jobs"] for node in self._declare(job)}
 
-        files = {key: origin.directory.Entry(path) for key, path in described["files"].items()}
+        files = {key: origin.directory.Entry(path) for key, path in (described["files"] | self._archive).items()}
         params = files["params"] if files["params"] in written else None
         self.result: LibraryNodes = LibraryNodes.of(files["archive"], files["header"], files["report"], params)
         self.result.archive.attributes.shared = True  # or SCons would not link it into a shared library
@@ -66,6 +68,10 @@ class Library(Rule):
         if self.attributes.get("tuning") and not manual:
             Tuning(context, self.label, one_file("src", src), self.attributes, files)
 
+    def _declare(self, job: Json) -> list[Node]:
+        """The archive is named as the environment's are."""
+        return self.context.declare({**job, "writes": self._archive} if job["step"] == "archive" else job)
+
     def _objects(self, reader: Node) -> list[Node]:
         """Declares the kernels' targets, and gives what the archive or the report reads."""
         try:
@@ -78,7 +84,7 @@ class Library(Rule):
             if SCons.Action.execute_actions:
                 raise
             return []  # a dry run has left the plan unmade
-        [own] = [job for job in jobs if reader in self.context.declare(job)]
+        [own] = [job for job in jobs if reader in self._declare(job)]
         return self.context.reads(own)
 
 

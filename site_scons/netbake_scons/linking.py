@@ -10,12 +10,12 @@ from typing import Any
 import SCons.Util
 
 from netbake_scons import labels
-from netbake_scons.errors import RuleError
-from netbake_scons.internals import Env, Node, declare_from, strict, verify
+from netbake_scons.errors import RuleError, blame
+from netbake_scons.internals import Env, Node, declare_from, gate, strict, verify
 from netbake_scons.library import Library
 from netbake_scons.origin import Origin, private_folder
 from netbake_scons.steps import JobContext
-from netbake_scons.toolchain import Toolchain, search_path
+from netbake_scons.toolchain import Toolchain, archive_name, is_for_msvc, search_path
 
 _USED = "_NETBAKE_MODELS"
 
@@ -25,7 +25,7 @@ class Runtime:
 
     def __init__(self, origin: Origin) -> None:
         self._origin, self._folder = origin, private_folder(origin.variant, "netbake.runtime")
-        context = JobContext(origin, self._folder)
+        self._context = context = JobContext(origin, self._folder)
         files = context.declare(context.compiler.ask("runtime_job", ""))
         self._sources, self._headers = ([file for file in files if file.suffix == end] for end in (".c", ".h"))
         self.include = self._folder.Dir("include")
@@ -42,17 +42,16 @@ class Runtime:
                 compile_object(view, folder.File(file.name[:-2] + ".o"), file, self._headers) for file in self._sources
             ]
             declare_from(directory, objects)
-            [archive] = env["BUILDERS"]["StaticLibrary"](view, folder.File("libnetbake.a"), objects)
+            path = f"{folder.name}/{archive_name(env, 'netbake')}"
+            [archive] = self._context.declare(self._context.compiler.ask("runtime_archive_job", path, archive=path))
             self._archives[toolchain] = archive
             archive.attributes.shared = True
-            env.Local(archive)  # SCons does not look in a Repository for the nodes in LIBS
-            verify([archive])
             self._origin.clean_with([archive], self._folder)
         return self._archives[toolchain]
 
     def _flags(self, env: Env) -> list[Any]:
         """It is optimised unless the user's flags say otherwise. Their warnings are for their own code."""
-        level = [] if any(flag.startswith("-O") for flag in env.subst("$CFLAGS $CCFLAGS").split()) else ["-O2"]
+        level = [] if any(flag.startswith(("-O", "/O")) for flag in env.subst("$CFLAGS $CCFLAGS").split()) else ["-O2"]
         flags = [*level, env.get("CCFLAGS", []), "-w", env["INCPREFIX"] + self.include.get_internal_path()]
         with contextlib.suppress(RuleError):  # if the compiler does not run, its first command will say so
             flags += ["-fPIC"] if Toolchain(env).describe()["needs_pic"] else []
@@ -69,7 +68,7 @@ def runtime_of(origin: Origin) -> Runtime:
 
 
 def final_toolchain(env: Env) -> Hashable:
-    return env.subst("$CC $CFLAGS $CCFLAGS $CPPFLAGS $_CPPDEFFLAGS $AR"), search_path(env)
+    return env.subst("$CC $CFLAGS $CCFLAGS $CPPFLAGS $_CPPDEFFLAGS"), search_path(env)
 
 
 def compile_object(env: Env, target: Node, source: Node, headers: Sequence[Node] = ()) -> Node:
@@ -117,11 +116,30 @@ def header_folders(models: Sequence[Library]) -> list[Node]:
 
 
 def add_system_libraries(env: Env, models: Sequence[Library]) -> None:
-    if "msvc" not in env["TOOLS"]:
+    if not is_for_msvc(env):
         libraries = SCons.Util.flatten(env.get("LIBS", []))
         env["LIBS"] = libraries if "m" in libraries else [*libraries, "m"]
-        if any(model.threads > 1 for model in models):
-            env["LINKFLAGS"] = SCons.Util.CLVar(env.get("LINKFLAGS", [])) + "-pthread"
+    if any(model.threads > 1 for model in models):
+        env["_NETBAKE_THREADS"] = _thread_flags
+        env["LINKFLAGS"] = SCons.Util.CLVar(env.get("LINKFLAGS", [])) + "$_NETBAKE_THREADS"
+
+
+def _thread_flags(target: Any, source: Any, env: Env, for_signature: bool) -> list[str]:
+    with contextlib.suppress(RuleError):  # as for the runtime's flags
+        return ["-pthread"] if Toolchain(env).describe()["has_pthreads"] else []
+    return []
+
+
+def check_targets(node: Node, env: Env, models: Sequence[Library]) -> None:
+    """Stops `node` from being built if `env` could not link the models. Its flags are final only by then."""
+
+    def check() -> list[Node]:
+        for model in models:
+            with blame(model.origin.place):
+                Toolchain(env).check_linkable(model.context.targets)
+        return []
+
+    node.add_dependency([gate(f"the targets of {' '.join(model.name for model in models)}", [node], [], check)])
 
 
 def use_models(origin: Origin, models: Any) -> list[Node]:
@@ -138,4 +156,6 @@ def use_models(origin: Origin, models: Any) -> list[Node]:
     env["CPPPATH"] = [*(path for path in SCons.Util.flatten(env.get("CPPPATH", [])) if path not in folders), *folders]
     add_system_libraries(env, found)
     # Its flags may yet change, so this environment shares a runtime with no other.
-    return [*(model.result.archive for model in found), runtime.archive(env, id(env), origin.directory)]
+    archive = runtime.archive(env, id(env), origin.directory)
+    check_targets(archive, env, found)
+    return [*(model.result.archive for model in found), archive]

@@ -26,6 +26,8 @@ from netbake_scons.origin import Origin
 from netbake_scons.toolchain import search_path, words
 
 _HEADERS = (".h", ".hh", ".hpp", ".hxx")
+# Emscripten puts the code of such a program into a second file, of which SCons knows nothing.
+_SCRIPTS = (".js", ".mjs", ".html")
 _ATTRIBUTES = ("name", "srcs", "deps", "model", "data", "rtol", "atol", "runner", "manual")
 
 
@@ -59,6 +61,9 @@ class Program(Rule):
         file = self.origin.directory.File(self.env.subst("$PROGPREFIX") + self.name + self.env.subst("$PROGSUFFIX"))
         builders["Program"](self.env, file, inputs)
         verify([file])
+        if file.suffix in _SCRIPTS:
+            self.env.NoCache(file)
+            self.env.Clean(file, file.target_from_source("", ".wasm"))
         self.program = file
         return file
 
@@ -70,6 +75,7 @@ class Program(Rule):
         env["CPPPATH"] = [*linking.header_folders(models), runtime.include, *SCons.Util.flatten(env.get("CPPPATH", []))]
         env["LIBS"] = [*archives, *SCons.Util.flatten(env.get("LIBS", []))]
         linking.add_system_libraries(env, models)
+        linking.check_targets(self.program, env, models)
         self.program.add_dependency(archives)
         for node in self._objects:
             node.add_dependency([*(model.result.header for model in models), runtime.header])
@@ -126,6 +132,8 @@ class Harness(Program):
         [model] = models
         program = Path(os.path.relpath(self._main.get_abspath(), model.context.folder.get_abspath())).as_posix()
         model.context.declare(self.job(model, program))
+        if self.program.suffix in _SCRIPTS:
+            self.output.add_dependency([*self._objects, model.result.archive])
         if model.result.params is not None:
             self._arguments.append(model.result.params)
             self.output.add_dependency([model.result.params])

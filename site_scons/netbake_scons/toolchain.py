@@ -28,6 +28,14 @@ def search_path(env: Any) -> str:
     return os.pathsep.join(map(str, path)) if isinstance(path, list | tuple) else str(path)
 
 
+def archive_name(env: Any, name: str) -> str:
+    return f"{name}.lib" if is_for_msvc(env) else f"lib{name}.a"
+
+
+def is_for_msvc(env: Any) -> bool:
+    return bool(env.subst("$LIBSUFFIX") == ".lib")
+
+
 class Toolchain:
     def __init__(self, env: Any) -> None:
         self.cc, self.path = words(env, "$CC $CFLAGS $CCFLAGS $CPPFLAGS"), search_path(env)
@@ -42,6 +50,9 @@ class Toolchain:
 
     def describe(self) -> Json:
         return self._ask("compiler")
+
+    def check_linkable(self, targets: list[str]) -> None:
+        self._ask("linkable", target=targets)
 
     def _ask(self, method: str, **arguments: Json) -> Json:
         about = f"{arguments} {self.cc} {self.path}"

@@ -108,8 +108,7 @@ def test_a_failed_run_changes_nothing(project, compile, monkeypatch):
     before = contents(".")
     assert "which is a source" in compile("--depfile", "net.yaml").err
     assert '"net.yaml" is not a folder' in compile("-o", "net.yaml/out").err
-    monkeypatch.setenv("AR", "no-such-ar")
-    assert 'cannot run the archiver "no-such-ar"' in compile().err
+    monkeypatch.setenv("CFLAGS", "-O1")  # so that the runtime is not in the cache
     monkeypatch.setattr("netbake.driver.steps.build_runtime", lambda **_: signal.raise_signal(signal.SIGTERM))
     assert compile().status == 128 + signal.SIGTERM
     assert contents(".") == before

@@ -53,16 +53,21 @@ def clang_cl(processor="x86_64"):
     return (program, f"--target={processor}-pc-windows-msvc", "/X", *folders, f"/FI{first}", "/D_UCRT", "/GS-", "/Zl")
 
 
+# For linking objects of `clang_cl` with Wine's C runtime.
+LLD_FLAGS = [
+    *("/nodefaultlib", "/subsystem:console", "/entry:mainCRTStartup"),
+    *("/alternatename:__imp_atexit=__imp__crt_atexit", "/include:__imp__crt_atexit"),
+    *(f"/usr/lib/x86_64-linux-gnu/wine/x86_64-windows/lib{x}.a" for x in ("ucrtbase", "winecrt0", "kernel32", "ntdll")),
+]
+
+
 def link_with_lld(program, *inputs):
-    """Links objects of `clang_cl` with Wine's C runtime."""
-    folder = Path("/usr/lib/x86_64-linux-gnu/wine/x86_64-windows")
-    libraries = [folder / f"lib{name}.a" for name in ("ucrtbase", "winecrt0", "kernel32", "ntdll")]
-    flags = [
-        "/nodefaultlib",
-        "/subsystem:console",
-        "/entry:mainCRTStartup",
-        "/alternatename:__imp_atexit=__imp__crt_atexit",
-    ]
-    flags += ["/include:__imp__crt_atexit"]
-    run(needs.program("lld-link"), *flags, f"/out:{program}", *inputs, *libraries)
+    run(needs.program("lld-link"), f"/out:{program}", *inputs, *LLD_FLAGS)
     return program
+
+
+def apple_clang():
+    """There is no SDK here, so newlib's headers stand in for its own. What it compiles can be linked, but not run."""
+    needs.program("arm-none-eabi-gcc")
+    posix = ("-D_POSIX_THREADS", "-D_POSIX_TIMERS", "-D_POSIX_MONOTONIC_CLOCK")
+    return (needs.program("clang"), "--target=arm64-apple-macos", "-nostdlibinc", "-isystem/usr/include/newlib", *posix)

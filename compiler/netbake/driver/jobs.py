@@ -16,8 +16,7 @@ from netbake.driver.plugins import plugged_in
 from netbake.errors import NetbakeError
 from netbake.files import read_json, write_text
 from netbake.frontend.files import Download, Locate, Reference, Role, from_json, show
-from netbake.runtime_files import runtime_folder
-from netbake.target.toolchain import variable
+from netbake.runtime_files import functions_of, runtime_folder, runtime_sources
 
 
 @dataclass(frozen=True)
@@ -194,7 +193,7 @@ def fetch_job(url: str, sha256: str) -> Job:
 
 
 def runtime_job(library: str = "libnetbake.a") -> Job:
-    return Job("build_runtime", "", {}, {"library": library}, {"cc": None, "ar": variable("AR")})
+    return Job("build_runtime", "", {}, {"library": library}, {"cc": None})
 
 
 def runtime_sources_job() -> Job:
@@ -202,6 +201,13 @@ def runtime_sources_job() -> Job:
     folder = runtime_folder()
     names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.[ch]"))
     return Job("copy_runtime", "", {}, {name: name for name in names})
+
+
+def runtime_archive_job(archive: str) -> Job:
+    """Of the objects that the build rules have compiled from those sources, which lie beside it."""
+    objects = [Path(archive).with_name(f"{source.stem}.o").as_posix() for source in runtime_sources()]
+    symbols = [*map(functions_of, runtime_sources())]
+    return Job("archive", "", {"members": objects}, {"archive": archive}, {"symbols": symbols})
 
 
 def run_job(job: Job, folder: Path, locate: Locate) -> None:

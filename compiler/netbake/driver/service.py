@@ -17,6 +17,7 @@ from netbake.driver.options import Options
 from netbake.errors import NetbakeError
 from netbake.files import normalized
 from netbake.frontend.files import from_json, show, to_json
+from netbake.target.linkable import check_linkable
 from netbake.target.probe import resolve_targets
 from netbake.target.toolchain import Toolchain
 from netbake.worker import Json
@@ -54,6 +55,10 @@ def runtime_job() -> Json:
     return dataclasses.asdict(jobs.runtime_sources_job())
 
 
+def runtime_archive_job(archive: str) -> Json:
+    return dataclasses.asdict(jobs.runtime_archive_job(archive))
+
+
 def references(file: Json, role: str, path: str) -> Json:
     """What a file names, each with its role and, if it is a download, the job that fetches it."""
     if role == "request":
@@ -80,7 +85,14 @@ def targets(target: Sequence[str] | None, cc: Sequence[str], path: str) -> Json:
 
 def compiler(cc: Sequence[str], path: str) -> Json:
     with _searching(path):
-        return {"needs_pic": (found := Toolchain(cc)).needs_pic, "identity": found.identity}
+        found = Toolchain(cc)
+        return {"needs_pic": found.needs_pic, "has_pthreads": found.has_pthreads, "identity": found.identity}
+
+
+def linkable(target: Sequence[str], cc: Sequence[str], path: str) -> Json:
+    with _searching(path):
+        check_linkable(target, Toolchain(cc))
+    return True
 
 
 def run(job: Json, folder: str, located: Sequence[tuple[Json, str]], path: str) -> None:

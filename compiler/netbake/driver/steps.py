@@ -39,9 +39,10 @@ from netbake.plan.params import Storage
 from netbake.plan.plan import Plan
 from netbake.plan.planning import make_plan
 from netbake.plan.scheduling import replay
-from netbake.runtime_files import runtime_folder, runtime_sources
+from netbake.runtime_files import functions_of, runtime_folder, runtime_sources
 from netbake.target import Target
 from netbake.target.toolchain import Toolchain
+from netbake.target.universal import write_universal
 from netbake.verify.cases import evaluated_cases, read_cases
 from netbake.verify.programs import Subject, emit_benchmark, emit_test
 from netbake.verify.rounding import rounding_slack
@@ -124,21 +125,29 @@ def codegen(source: Path, kernel: Path, cc: Sequence[str] = ()) -> None:
 def params(plan: Path, weights: Sequence[Path], params: Path, cc: Sequence[str] = (), file: Path | None = None) -> None:
     """Writes the object `params`, and also the `file` if the plan's parameters are external."""
     model, loaders = from_json(Plan, read_json(plan)), read_weights(*weights)
-    values = (p.view.store(run_recipe(p.recipe, lambda name: loaders[name]())) for p in model.params)
-    with replacing(params) as path:
-        if model.storage.is_external:
+
+    def write(path: Path, part: Plan) -> None:
+        values = (p.view.store(run_recipe(p.recipe, lambda name: loaders[name]())) for p in part.params)
+        if part.storage.is_external:
             assert file is not None
             with replacing(file) as external:
-                write_external(path, external, model, values, cc)
+                write_external(path, external, part, values, cc)
         else:
-            write_linked(path, model, values, cc)
+            write_linked(path, part, values, cc)
+
+    with replacing(params) as path:
+        write_universal(path, model.slices, write)
 
 
 def entry(plan: Path, entry: Path, profile: bool, cc: Sequence[str] = ()) -> None:
     model = dataclasses.replace(from_json(Plan, read_json(plan)), profile=profile)
-    text = back_end(model.base_target).emit_entry(describe_entry(model))
+
+    def write(path: Path, part: Plan) -> None:
+        text = back_end(part.base_target).emit_entry(describe_entry(part))
+        compile_text(path, entry.stem, text, part.base_target, cc)
+
     with replacing(entry) as path:
-        compile_text(path, entry.stem, text, model.base_target, cc)
+        write_universal(path, model.slices, write)
 
 
 def header(plan: Path, scales: Sequence[Path], header: Path, profile: bool) -> None:
@@ -161,14 +170,21 @@ def copy_runtime(**copies: Path) -> None:
             path.write_bytes((runtime_folder() / name).read_bytes())
 
 
-def build_runtime(library: Path, cc: Sequence[str], ar: Sequence[str]) -> None:
+def build_runtime(library: Path, cc: Sequence[str]) -> None:
     """An archive, or a shared library for Python to load. The user's warnings are for their own code."""
     toolchain, is_shared = Toolchain(cc), library.suffix == ".so"
-    with tempfile.TemporaryDirectory(prefix="netbake-") as folder, replacing(library) as path:
-        objects = [Path(folder, source.stem + ".o") for source in runtime_sources()]
-        for source, output in zip(runtime_sources(), objects, strict=True):
-            toolchain.compile(source, output, "-w", *["-DNETBAKE_EXPORT"] * is_shared)
-        toolchain.link(path, "-shared", "-pthread", *objects) if is_shared else toolchain.archive(path, objects, ar)
+    with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
+        members = {}
+        for source in runtime_sources():
+            toolchain.compile(
+                source, output := Path(folder, source.stem + ".o"), "-w", *["-DNETBAKE_EXPORT"] * is_shared
+            )
+            members[output] = functions_of(source)
+        if is_shared:
+            with replacing(library) as path:
+                toolchain.link(path, "-shared", *members, threads=2)
+        else:
+            write_archive(library, members)
 
 
 def compile_harness(source: Path, output: Path, cc: Sequence[str], macros: Mapping[str, object]) -> None:

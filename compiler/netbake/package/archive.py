@@ -3,42 +3,50 @@
 from __future__ import annotations
 
 import itertools
-import shutil
 import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from netbake.errors import NetbakeError
+from netbake.errors import NetbakeError, blame
 from netbake.files import replacing
+from netbake.target.universal import Slice, slices_of, write_universal
 
 _MAGIC = b"!<arch>\n"
 _HEADER_BYTES = 60
-_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
 _COFF_I386 = b"\x4c\x01"
 
 
 def write_archive(path: Path, members: Mapping[Path, Sequence[str]]) -> None:
-    """`members` has, for each object, the names in C of the symbols that it is to be linked for."""
-    with next(iter(members)).open("rb") as first:
-        magic = first.read(4)
-    is_apple = magic in _MACH_O
-    prefix = "_" if is_apple or magic.startswith(_COFF_I386) else ""
+    """`members` has, for each object, the names in C of the symbols that it is to be linked for.
+
+    Mach-O objects for several processors give a universal file, with an archive for each.
+    """
+    by_processor: dict[bytes, dict[Slice, Sequence[str]]] = {}
+    for member, symbols in members.items():
+        for part in slices_of(member):
+            by_processor.setdefault(part.processor, {})[part] = symbols
+    with replacing(path) as partial, blame(place=path.name):
+        write_universal(partial, [*by_processor.values()], _write_thin, [*by_processor])
+
+
+def _write_thin(path: Path, members: Mapping[Slice, Sequence[str]]) -> None:
+    first = next(iter(members))
+    prefix = "_" if first.processor or first.read(2) == _COFF_I386 else ""
     symbols = [(f"{prefix}{name}".encode() + b"\0", n) for n, names in enumerate(members.values()) for name in names]
-    layout = _Apple if is_apple else _Gnu
-    names, sizes = [member.name.encode() for member in members], [member.stat().st_size for member in members]
+    layout = _Apple if first.processor else _Gnu
+    names, sizes = [member.path.name.encode() for member in members], [member.size for member in members]
     heads, tails = layout.heads(names, sizes), [b"\n" * (-size % layout.alignment) for size in sizes]
 
     start = len(layout.front(names, [(symbol, 0) for symbol, _ in symbols]))
     spans = (len(head) + size + len(tail) for head, size, tail in zip(heads, sizes, tails, strict=True))
     offsets = list(itertools.accumulate(spans, initial=start))
     if offsets[-2] >> 32 or max(sizes) >= 10**10:
-        raise NetbakeError(f"{path.name} would be too large for an archive")
-    with replacing(path) as partial, partial.open("wb") as file:
+        raise NetbakeError("it would be too large for an archive")
+    with path.open("wb") as file:
         file.write(layout.front(names, [(symbol, offsets[number]) for symbol, number in symbols]))
         for member, head, tail in zip(members, heads, tails, strict=True):
             file.write(head)
-            with member.open("rb") as content:
-                shutil.copyfileobj(content, file)
+            member.copy_to(file)
             file.write(tail)
 
 

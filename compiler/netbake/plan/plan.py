@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -75,10 +77,13 @@ class Plan:
         return self.flushes[call] != (self.flushes[call - 1] if call else True)
 
     @property
+    def slices(self) -> list[Plan]:
+        """The plan with only the variants of each architecture. A universal archive has several."""
+        groups = itertools.groupby(self.variants, lambda variant: variant.target.architecture)
+        return [dataclasses.replace(self, variants=tuple(variants)) for _, variants in groups]
+
+    @property
     def base_target(self) -> Target:
-        """The target of the code that runs before a variant is chosen."""
-        return (
-            self.variants[0].target
-            if len(self.variants) == 1
-            else Target(f"x86-64 -mtriple={self.variants[0].target.triple}").with_cflags(self.variants[0].target.cflags)
-        )
+        """The target of the code that runs before a variant is chosen, in the first slice."""
+        first, *others = (variant.target for variant in self.slices[0].variants)
+        return Target(f"x86-64 -mtriple={first.triple}").with_cflags(first.cflags) if others else first

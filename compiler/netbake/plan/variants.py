@@ -34,12 +34,13 @@ def _reads_bytes(factor: Expr) -> bool:
 
 
 def choose_variants(model: Kernels, targets: Sequence[Target]) -> list[VariantTargets]:
-    """The most preferred first. A lone target is taken as it is."""
-    if len(targets) == 1:
-        return [VariantTargets(targets[0], targets[0])]
+    """The most preferred first. The lone target of an architecture is taken as it is."""
     wants_vnni = any(has_integer_product(kernel.function) for kernel in model.kernels)
-    variants = []
+    variants, architectures = [], [target.architecture for target in targets]
     for level in by_preference(targets):
+        if architectures.count(level.architecture) == 1:
+            variants.append(VariantTargets(level, level))
+            continue
         options = json.loads(level.as_json())
         plain = Target({**options, "mattr": []})
         if wants_vnni and (vnni := X86_VNNI.get(level.cpu)) and f"-{vnni}" not in level.features:
@@ -50,6 +51,14 @@ def choose_variants(model: Kernels, targets: Sequence[Target]) -> list[VariantTa
 
 
 def by_preference(targets: Sequence[Target]) -> list[Target]:
+    """Apple's targets may be for several architectures, which gives a universal archive. x86-64 is then first."""
+    if not all(target.machine.object_format == "Mach-O" and target.kind == "llvm" for target in targets):
+        return _levels_by_preference(targets)
+    architectures = sorted({target.architecture for target in targets}, reverse=True)
+    return [t for name in architectures for t in _levels_by_preference([t for t in targets if t.architecture == name])]
+
+
+def _levels_by_preference(targets: Sequence[Target]) -> list[Target]:
     if len(targets) == 1:
         return list(targets)
     levels = {target.cpu: target for target in targets if _is_level(target)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import math
 import numbers
 import os
@@ -153,8 +154,10 @@ def compile_imported(model: ImportedModel, **attributes: Any) -> Model:
 
 
 def _options(name: str, attributes: Mapping[str, Any]) -> Options:
+    """Targets are for this machine's system, even if $CFLAGS names another."""
     library.check_can_load()  # before the work of compiling
-    return Options.from_attributes({"name": name, "target": "native", **attributes})
+    options = Options.from_attributes({"name": name, "target": "native", **attributes})
+    return dataclasses.replace(options, target=[str(Target(text)) for text in options.target or ()] or None)
 
 
 def _buffers(tensors: Sequence[Mapping[str, Any]]) -> dict[str, Array]:

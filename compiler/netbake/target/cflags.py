@@ -64,6 +64,7 @@ _HONOURED = {
     _M_PROFILE: {"-mexecute-only": _feature("execute-only")},
     "riscv.*": {"-ffixed-x(1[89]|2[0-7])": _feature(r"reserve-x\1"), "-mcmodel=medany": Effect(code_model="medium")},
     "s390x": {"-mbackchain": _feature("backchain")},
+    "wasm.*": {"-m(simd128|relaxed-simd|atomics)": _feature(r"\1")},
 }
 
 # Unless they are above, only the C compiler can honour these. No code uses RISC-V's gp and tp.
@@ -168,7 +169,8 @@ def built_in(macros: Mapping[str, str]) -> list[str]:
         flags.append("-mno-unaligned-access")
     if "__riscv_cmodel_medany" in macros and "__PIC__" not in macros:
         flags.append("-mcmodel=medany")
-    return flags
+    wasm = ("simd128", "relaxed-simd", "atomics")
+    return flags + [f"-m{name}" for name in wasm if f"__wasm_{name.replace('-', '_')}__" in macros]
 
 
 def _effects(flag: str, architecture: str) -> list[Effect]:

@@ -118,7 +118,7 @@ def target_machine(machine: Machine) -> Any:
         cpu=machine.cpu,
         features=",".join(machine.all_features),
         opt=2,
-        reloc="pic" if machine.is_pic else "static",
+        reloc="pic" if machine.is_hosted else "static",
         codemodel=machine.effect.code_model or "small",
         abiname=machine.abi,
     )

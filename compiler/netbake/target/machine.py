@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -36,6 +37,12 @@ PRESETS = {
 OPTIONS = ("-mtriple", "-mcpu", "-mattr", "-mabi", "-cflags", "-keys", "-device", "-libs")
 LISTS = ("-mattr", "-cflags", "-keys", "-libs")
 _VENDORS = ("unknown", "pc", "apple", "ibm", "w64")
+_SYSTEMS = r"linux|android|\w*bsd|apple|windows|mingw32|wasi\w*|emscripten|none|elf|unknown"
+_OBJECT_FORMATS = {
+    "WebAssembly": "^wasm",
+    "Mach-O": "-apple-|-macho$",
+    "COFF": "-(windows|win32|cygwin|uefi)(?!.*-elf$)",
+}
 
 
 class Machine(NamedTuple):
@@ -51,7 +58,9 @@ class Machine(NamedTuple):
 
     @property
     def effect(self) -> Effect:
-        return effect_of(self.cflags, self.architecture)
+        effect = effect_of(self.cflags, self.architecture)
+        # Windows requires unwind tables of every function that has a frame.
+        return effect._replace(attributes=(*effect.attributes, "uwtable")) if self.object_format == "COFF" else effect
 
     @property
     def all_features(self) -> tuple[str, ...]:
@@ -61,12 +70,12 @@ class Machine(NamedTuple):
 
     @property
     def is_hosted(self) -> bool:
-        """Whether it has an operating system, and so may need position-independent code."""
+        """Whether it has an operating system, or a web page, and so gets position-independent code."""
         return "none" not in self.triple.split("-") and not self.triple.endswith("-elf")
 
     @property
-    def is_pic(self) -> bool:
-        return self.is_hosted and not self.architecture.startswith("wasm")
+    def object_format(self) -> str:
+        return next((name for name, pattern in _OBJECT_FORMATS.items() if re.search(pattern, self.triple)), "ELF")
 
 
 class Parsed(NamedTuple):
@@ -103,7 +112,7 @@ def as_words(given: str | Mapping[str, Any]) -> str:
 def parse(text: str) -> Parsed:
     """Options after a preset replace its own, except that features add up."""
     first, *words = text.split() or [""]
-    kind, *preset = PRESETS.get(first, first).split() or [""]
+    kind, *preset = (_for_triple(first) if is_triple(first) else PRESETS.get(first, first)).split() or [""]
     if kind not in KINDS:
         hint = (
             f'Start with a kind, as in "llvm {first}".' if first.startswith("-") else suggest(kind, [*KINDS, *PRESETS])
@@ -121,7 +130,17 @@ def parse(text: str) -> Parsed:
         raise NetbakeError(f'-device takes one name, not "{device}"')
     if cflags and (kind == "c" or not all(flag.startswith(("-f", "-m")) for flag in cflags)):
         raise NetbakeError('-cflags takes flags such as -mno-red-zone, and only for the kind "llvm"')
-    return Parsed(kind, Machine(_with_vendor(triple), cpu, features, abi, tuple(in_force(cflags))), keys, device, libs)
+    return Parsed(kind, Machine(whole_triple(triple), cpu, features, abi, tuple(in_force(cflags))), keys, device, libs)
+
+
+def is_triple(text: str) -> bool:
+    return re.fullmatch(rf"\w[\w.]*(-\w+)?-({_SYSTEMS})(-[\w.]+)*", text) is not None
+
+
+def _for_triple(triple: str) -> str:
+    """A preset that is just that triple also has the features and the ABI that its system takes for granted."""
+    plain = f"llvm -mtriple={whole_triple(triple)}"
+    return next((text for text in PRESETS.values() if text.startswith(f"{plain} ") and "-mcpu" not in text), plain)
 
 
 def _options(words: list[str]) -> dict[str, str]:
@@ -143,9 +162,9 @@ def _items(text: str) -> tuple[str, ...]:
     return tuple(item for item in text.split(",") if item)
 
 
-def _with_vendor(triple: str) -> str:
-    """LLVM misreads a triple with no vendor, and then silently picks another calling convention."""
-    parts = triple.split("-")
+def whole_triple(triple: str) -> str:
+    """LLVM misreads a triple with no vendor, or with GCC's name for Windows, and silently picks another ABI."""
+    parts = triple.replace("-mingw32", "-windows-gnu").split("-")
     if len(parts) in (2, 3) and parts[1] not in _VENDORS:
         parts.insert(1, "unknown")
     return "-".join(parts)

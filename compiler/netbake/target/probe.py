@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from netbake.errors import NetbakeError, warn
 from netbake.target.cflags import built_in, in_force, sort_flags
-from netbake.target.machine import X86_VNNI
+from netbake.target.machine import X86_VNNI, Machine, is_triple, parse, whole_triple
 from netbake.target.target import Target
 from netbake.target.toolchain import Toolchain
 
@@ -38,7 +38,6 @@ _ARM64_FEATURES = {"neon": "__ARM_NEON", "dotprod": "__ARM_FEATURE_DOTPROD", "i8
 _ARM64_OTHERS = {"sve": "__ARM_FEATURE_SVE", "fullfp16": "__ARM_FEATURE_FP16_SCALAR_ARITHMETIC"}
 _ARM_OTHERS = {"dsp": "__ARM_FEATURE_DSP", "mve": "__ARM_FEATURE_MVE"}
 _RISCV_FEATURES = {"m": "__riscv_mul", "a": "__riscv_atomic", "c": "__riscv_compressed", "e": "__riscv_32e"}
-_WASM_FEATURES = {"simd128": "__wasm_simd128__", "atomics": "__wasm_atomics__"}
 
 
 def resolve_targets(target: Sequence[str] | None, compiler: Toolchain) -> list[str]:
@@ -46,46 +45,70 @@ def resolve_targets(target: Sequence[str] | None, compiler: Toolchain) -> list[s
     return [str(each) for each in (_named_targets(target, compiler) if target else _default_targets(compiler))]
 
 
+def machine_of(compiler: Toolchain) -> Machine:
+    """What it builds for, whether or not LLVM can."""
+    machine = parse(_machines(compiler)[0]).machine
+    return machine if machine.triple else machine._replace(triple=whole_triple(compiler.machine))
+
+
 def _named_targets(texts: Sequence[str], compiler: Toolchain) -> list[Target]:
-    """These must work with no compiler, so only its flags count."""
-    targets = [*map(Target, texts)]
+    """These must work with no compiler, so only its flags count, and its system if it runs."""
+    targets = [_on_its_system(level, compiler) for text in texts for level in _with_levels(text)]
     if targets[0].kind == "c":
         return targets
-    flags = sort_flags(compiler.flags, targets[0].architecture)
-    if flags.binding:
-        warn(f'LLVM cannot honour {" ".join(flags.binding)}, so the model ignores that; the target "c" would not')
-    return [_honouring(target, flags.honoured) for target in targets]
+    flags = {target.architecture: sort_flags(compiler.flags, target.architecture) for target in targets}
+    if binding := flags[targets[0].architecture].binding:
+        warn(f'LLVM cannot honour {" ".join(binding)}, so the model ignores that; the target "c" would not')
+    return [_honouring(target, flags[target.architecture].honoured) for target in targets]
+
+
+def _with_levels(text: str) -> list[str]:
+    """A triple names no CPU, as a compiler with no -march names none."""
+    is_plain = is_triple(text) and text.startswith("x86_64-")
+    return [f"{level} -mtriple={text}" for level in PLAIN_X86_64] if is_plain else [text]
+
+
+def _on_its_system(text: str, compiler: Toolchain) -> Target:
+    """A level, or another name of only a CPU, would otherwise be for the system that netbake runs on."""
+    target = Target(text)
+    if target.kind != "llvm" or parse(text).machine.triple:
+        return target
+    with contextlib.suppress(NetbakeError):
+        for triple in (whole_triple(part.machine) for part in compiler.slices):
+            (architecture, _, *system), (ours, _, *our_system) = triple.split("-"), target.triple.split("-")
+            # Tuning records name the triple, so another vendor alone must not change it.
+            if architecture.replace("arm64", "aarch64") == ours.replace("arm64", "aarch64") and system != our_system:
+                return Target(f"{text} -mtriple={triple}")
+    return target
 
 
 def _default_targets(compiler: Toolchain) -> list[Target]:
-    texts = _machines(compiler)
+    texts = {text: part for part in compiler.slices for text in _machines(part)}
+    if "c" in texts:
+        return [Target("c")]
     try:
-        targets = [*map(Target, texts)]
+        return [_under_its_flags(Target(text), part) for text, part in texts.items()]
     except NetbakeError as error:
-        return _falling_back(error.cause)
-    if targets[0].kind == "c":
-        return targets
-    machine = targets[0].machine
-    flags = sort_flags([*compiler.flags, *built_in(compiler.macros)], machine.architecture)
+        warn(f'{error.cause}, so the target is "c", which is slower; name a target to choose for yourself')
+        return [Target("c")]
+
+
+def _under_its_flags(target: Target, compiler: Toolchain) -> Target:
+    flags = sort_flags([*compiler.flags, *built_in(compiler.macros)], target.architecture)
     placing = [flag for flag in compiler.flags if re.fullmatch("-f(no-)?pi[ce]", flag.lower())][-1:]
-    lacking = [*flags.binding, *flags.unknown, *(flag for flag in placing if "no-" not in flag and not machine.is_pic)]
-    if lacking:
-        return _falling_back(f"LLVM cannot honour {' '.join(lacking)}")
-    return [_honouring(target, flags.honoured) for target in targets]
+    is_fixed = not target.machine.is_hosted
+    if lacking := [*flags.binding, *flags.unknown, *(flag for flag in placing if "no-" not in flag and is_fixed)]:
+        raise NetbakeError(f"LLVM cannot honour {' '.join(lacking)}")
+    return _honouring(target, flags.honoured)
 
 
 def _honouring(target: Target, flags: Sequence[str]) -> Target:
     return target.with_cflags([*flags, *target.cflags]) if target.kind == "llvm" else target
 
 
-def _falling_back(cause: str) -> list[Target]:
-    warn(f'{cause}, so the target is "c", which is slower; name a target to choose for yourself')
-    return [Target("c")]
-
-
 def _machines(compiler: Toolchain) -> list[str]:
     macros = compiler.macros
-    machine = compiler.machine.replace("-mingw32", "-windows-gnu").replace("-none-unknown-", "-none-")
+    machine = compiler.machine.replace("-none-unknown-", "-none-")
     architecture, _, system = machine.partition("-")
     if "__i386__" in macros or ("__x86_64__" in macros and "__SSE2__" in macros and "__ILP32__" not in macros):
         return _x86(compiler, system)
@@ -101,7 +124,7 @@ def _machines(compiler: Toolchain) -> list[str]:
     if "__s390x__" in macros and "_SOFT_FLOAT" not in macros:
         return [_llvm(f"s390x-{system}", f"arch{macros['__ARCH__']}" if "__ARCH__" in macros else "", [])]
     if "__wasm32__" in macros:
-        return [_llvm(machine, "", _present(_WASM_FEATURES, macros))]
+        return [_llvm(machine, "", [])]  # its features are among the flags that LLVM honours
     return ["c"]  # LLVM has no back end, or we could not be sure of the calling convention
 
 
@@ -109,11 +132,11 @@ def _x86(compiler: Toolchain, system: str) -> list[str]:
     is_wide, cpu = "__x86_64__" in compiler.macros, compiler.option("-march")
     triple = f"{'x86_64' if is_wide else 'i686'}-{system}"
     # What the CPU implies need not be said, and what other flags add or take away must be.
-    others = re.compile(r"-m(?!arch=|32$|64$)")
-    implied = Toolchain([word for word in compiler.flags if not others.match(word)]).macros
+    others = re.compile(r"([-/]clang:)?-m(?!arch=|32$|64$|.*version-min=)|[-/]arch:")
+    implied = Toolchain([word for word in compiler.words if not others.match(word)]).macros
     changed = {name: macro for name, macro in _X86_FEATURES.items() if (macro in implied) != (macro in compiler.macros)}
     changed |= {name: macro for name, macro in _X86_OTHERS.items() if macro in implied and macro not in compiler.macros}
-    if is_wide and not cpu and not changed:
+    if is_wide and cpu in ("", "x86-64") and not changed:
         flags = in_force(compiler.flags)
         denied = [level for level, pattern in _X86_DENIALS.items() if any(re.fullmatch(pattern, f) for f in flags)]
         no_vnni = {level: f" -mattr=-{vnni}" for level, vnni in X86_VNNI.items() if f"-mno-{vnni}" in flags}

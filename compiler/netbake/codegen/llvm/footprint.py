@@ -13,6 +13,7 @@ from pathlib import Path
 import llvmlite.binding as binding
 
 from netbake.target import Target
+from netbake.target.universal import slices_of
 
 # Upper bounds for what the user's compiler builds, and so what cannot be measured here.
 RUNTIME_BYTES = 320  # NAME_run and netbake_run, at any level of optimisation
@@ -72,7 +73,7 @@ def stack_bytes(entry: Path, kernels: Sequence[Path]) -> int | None:
 
 
 def code_bytes(path: Path, with_constants: bool = True) -> int:
-    sections = binding.ObjectFileRef.from_data(path.read_bytes()).sections()
+    sections = (s for part in slices_of(path) for s in binding.ObjectFileRef.from_data(part.read()).sections())
     prefixes = _CONSTANTS if with_constants else ()
     return sum(
         section.size() for section in sections if section.is_text() or (section.name() or b"").startswith(prefixes)
