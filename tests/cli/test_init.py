@@ -10,7 +10,7 @@ import yaml
 
 from support import needs
 from support.onnx_graphs import make_model, noise, parse, run_onnxruntime
-from support.programs import STRICT_C
+from support.programs import STRICT_C, WARNINGS, run
 from support.sized_models import DECODER, HOURGLASS
 
 
@@ -32,13 +32,12 @@ def build(shell):
 def test_a_published_model_with_unnamed_sizes_and_a_branch_builds_at_once(netbake, build):
     path = needs.shared("models", "silero_vad", "model.onnx")
     assert netbake("init", path).status == 0
-    inputs = yaml.safe_load(Path("model.yaml").read_text())["inputs"]
-    assert inputs["state"] == {"shape": [2, 1, 128]}
+    inputs = (spec := yaml.safe_load(Path("model.yaml").read_text()))["inputs"]
+    assert inputs["state"] == {"shape": [2, 1, 128]} and spec["state"] == {"state": "stateN"}
     zeros = {name: np.zeros(inputs[name]["shape"], "float32") for name in ("input", "state")}
-    expected = run_onnxruntime(onnx.load(path), {**zeros, "sr": np.array(inputs["sr"]["value"])})
-    actual = build(".", "model")
-    for name, values in zip(actual, expected, strict=True):
-        np.testing.assert_allclose([*map(float, actual[name][:8])], values.ravel()[:8], atol=1e-4)
+    expected, _ = run_onnxruntime(onnx.load(path), {**zeros, "sr": np.array(inputs["sr"]["value"])})
+    [values] = build(".", "model").values()
+    np.testing.assert_allclose([*map(float, values)], expected.ravel(), atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -133,6 +132,85 @@ def test_a_decoder_s_caches_become_state(project, netbake):
     assert spec["dims"] == {"length": "1..128", "total": "1..2048", "past": "0..2048"}
 
 
+def passing_on(inputs, outputs):
+    """Each output is the input at its place, doubled."""
+    nodes = [onnx.helper.make_node("Add", [x, x], [y]) for x, y in zip(inputs, outputs, strict=True)]
+    return make_model(nodes, dict.fromkeys(inputs, noise(1, 4)), {}, outputs)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "places"),
+    [
+        ("x h0 c0", "y hn cn", [1, 2]),
+        ("x h_0 c_0", "y h_n c_n", [1, 2]),
+        ("x in_cache0 in_cache1", "y out_cache0 out_cache1", [1, 2]),
+        ("x prevBuffer tail.1", "y nextBuffer tail", [1, 2]),
+        ("state_in x", "state_out y", [0]),
+        ("left_in right_in hidden_in", "left_out right_out hidden_out", [2]),
+        ("input", "output", []),
+        ("input_image", "output_image", []),
+        ("input_1 input_2", "output_1 output_2", []),
+        ("x state old_state", "y new_state z", []),
+    ],
+)
+def test_names_that_match_become_state(project, netbake, inputs, outputs, places):
+    inputs, outputs = inputs.split(), outputs.split()
+    spec = guessed(project, netbake, passing_on(inputs, outputs))
+    assert spec.get("state", {}) == {inputs[n]: outputs[n] for n in places}
+
+
+def test_names_that_match_are_no_state_if_the_shapes_differ(project, netbake):
+    model = parse(
+        "net (float[2] x, float[2] state) => (y, state_out) { y = Relu(x) state_out = Concat<axis=0>(x, state) }"
+    )
+    assert "state" not in guessed(project, netbake, model)
+
+
+@pytest.mark.parametrize("more", [{}, {"h": "h_out"}])
+def test_shapes_that_match_are_offered_in_a_comment(project, netbake, more):
+    model = passing_on(["x", "a", *more], ["y", "b", *more.values()])
+    assert guessed(project, netbake, model).get("state", {}) == more
+    assert yaml.safe_load(re.sub(r"(?m)^#(?! \w)", "", Path("net.yaml").read_text()))["state"] == {**more, "a": "b"}
+
+
+def test_a_published_stream_s_caches_become_state(netbake):
+    assert netbake("init", needs.shared("models", "gtcrn_stream", "model.onnx")).status == 0
+    caches = [f"{name}_cache" for name in ("conv", "tra", "inter")]
+    assert yaml.safe_load(Path("model.yaml").read_text())["state"] == {name: f"{name}_out" for name in caches}
+
+
+COUNTER = """
+inputs: {x: {shape: [n]}, sum: {shape: [1]}}
+layers:
+  - {name: more, op: onnx.Exp, inputs: [sum]}
+  - {name: y, op: add, inputs: [x, more]}
+  - {name: z, op: add, inputs: [y, y]}
+state: {sum: more}
+outputs: [y, z]
+"""
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("build_system", "language"), [("scons", "c++"), ("cmake", "c"), ("cmake", "c++")])
+def test_the_printed_command_builds_and_runs(project, netbake, shell, build_system, language):
+    needs.program(build_system)
+    project.write("my (specs)/net.yaml", COUNTER)
+    flags = ["--build-system", build_system, "--language", language, "--name", "new", "--dims", "n=2..5"]
+    command = netbake("init", "my (specs)/net.yaml", "-o", "my app", *flags).out.partition("To build and run: ")[2]
+    assert shell(command).endswith("y [2]: 1 1\nz [2]: 2 2\n")
+    if language == "c++":
+        folders = {header.parent for header in Path().rglob("*netbake.h")}
+        run(
+            "g++",
+            "-std=c++17",
+            "-pedantic",
+            *WARNINGS,
+            "-fsyntax-only",
+            *(f"-I{f}" for f in folders),
+            "my app/main.cpp",
+        )
+
+
 @pytest.mark.thorough
 def test_the_program_runs_a_ranged_model_at_the_least_sizes_that_it_accepts(project, netbake, build):
     guessed(project, netbake, HOURGLASS, "--dims", "height=3..9")
@@ -165,11 +243,12 @@ def test_an_integer_only_spec_gets_int8_buffers(project, netbake):
     assert "int8_t x[" in (source := Path("main.c").read_text()) and "int8_t y[" in source
 
 
-@pytest.mark.parametrize("name", ["net.yaml", "SConstruct", "sconstruct.py", "main.c"])
+@pytest.mark.parametrize("name", ["net.yaml", "SConstruct", "sconstruct.py", "main.c", "CMakeLists.txt", "main.cpp"])
 def test_nothing_is_overwritten(project, netbake, name):
+    flags = {"CMakeLists.txt": ["--build-system=cmake"], "main.cpp": ["--language=c++"]}.get(name, [])
     project.write("net.onnx", parse("net (float[2] x) => (y) { y = Relu(x) }").SerializeToString())
     project.write(name, "mine")
-    status, _, err = netbake("init", "net.onnx")
+    status, _, err = netbake("init", "net.onnx", *flags)
     assert status == 1
     assert name in err
     assert {path.name for path in Path().iterdir()} == {"net.onnx", name}

@@ -1,8 +1,12 @@
-"""The main.c that `init` writes."""
+"""The program that `init` writes."""
 
 from __future__ import annotations
 
-from netbake.codegen.names import C_TYPES
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from netbake.cli.build_files import Language
+from netbake.codegen.names import C_TYPES, class_name
 from netbake.graph.choosing import Calls
 from netbake.graph.ir import Graph
 from netbake.package.header import member_names, shape_comment
@@ -12,17 +16,13 @@ _MAIN = """\
 #include "{name}.netbake.h"
 
 #include <stdio.h>
-
-static unsigned char arena[{NAME}_ARENA_BYTES];
 {buffers}
-int main(void) {{
-  netbake_context context = {{.arena = arena, .arena_bytes = sizeof arena{state}}};
-  {name}_inputs inputs = {in};
-  {name}_outputs outputs = {out};
+int main({parameters}) {{
+{setup}
 
   /* The inputs are all zeros: put your data in them here. */
 
-  netbake_status status = {name}_run(&context, &inputs, &outputs);
+  netbake_status status = {call};
   if (status != NETBAKE_OK) {{
     fprintf(stderr, "{name}: %s\\n", netbake_status_text(status));
     return 1;
@@ -31,6 +31,9 @@ int main(void) {{
   return 0;
 }}
 """
+
+_ARENA = "\nstatic unsigned char arena[{NAME}_ARENA_BYTES];\n"
+_STATE = "static unsigned char state[{NAME}_STATE_BYTES]; /* zeros, as a stream starts */\n"
 
 _PRINT = """
   printf("{member}{note}:");
@@ -45,39 +48,61 @@ _PRINT_RANGED = """
 """
 
 
-def write_main(name: str, graph: Graph) -> str:
-    model, names = name.upper(), member_names(name, graph.inputs, graph.outputs)
-    buffers, pointers, printing, shapes = "", {"in": "{0}", "out": "{0}"}, "", iter(names["shapes"])
-    if graph.state:
-        buffers += f"static unsigned char state[{model}_STATE_BYTES]; /* zeros, as a stream starts */\n"
+class _Member(NamedTuple):
+    """Of NAME_inputs or NAME_outputs."""
+
+    name: str
+    value: str
+    remark: str = ""
+
+
+def write_main(name: str, graph: Graph, language: Language) -> str:
+    names = member_names(name, graph.inputs, graph.outputs)
+    buffers, printing, shapes = "", "", iter(names["shapes"])
+    members = {"inputs": [_Member(member, f"in.{member}") for member in names["inputs"]] + _sizes(graph, names["dims"])}
+    members["outputs"] = [_Member(member, f"out.{member}") for member in (*names["outputs"], *names["shapes"])]
     for variable, role, tensors in (("in", "INPUT", graph.inputs), ("out", "OUTPUT", graph.outputs)):
-        members, values = "", ""
+        arrays = ""
         for member, x in zip(names[f"{role.lower()}s"], tensors.values(), strict=True):
-            size = f"{model}_{role}_{member.upper()}_SIZE"  # the header's macro
-            members += f"  {C_TYPES[x.dtype]} {member}[{size if x.capacity else 1}]; /* {shape_comment(x)} */\n"
-            values += f"      .{member} = {variable}.{member},\n"
+            size = f"{name}_{role}_{member}_SIZE".upper()  # the header's macro
+            arrays += f"  {C_TYPES[x.dtype]} {member}[{size if x.capacity else 1}]; /* {shape_comment(x)} */\n"
             if variable == "out" and x.is_ranged:
-                members += f"  size_t {(shape := next(shapes))}[{x.ndim}];\n"
-                values += f"      .{shape} = out.{shape},\n"
+                arrays += f"  size_t {(shape := next(shapes))}[{x.ndim}];\n"
                 printing += _print_ranged(member, x.dtype, [f"out.{shape}[{axis}]" for axis in range(x.ndim)])
             elif variable == "out":
                 printing += _PRINT.format(member=member, size=size, **_printed(x.dtype))
-        if variable == "in":
-            values += _sizes(graph, names["dims"])
         if tensors:
-            buffers += f"\nstatic struct {{\n{members}}} {variable};\n"
-            pointers[variable] = f"{{\n{values}  }}"
-    state = ", .state = state, .state_bytes = sizeof state" if graph.state else ""
-    return _MAIN.format(name=name, NAME=model, buffers=buffers, state=state, printing=printing, **pointers)
+            buffers += f"\nstatic struct {{\n{arrays}}} {variable};\n"
+
+    if language is Language.C:
+        buffers = (_ARENA + _STATE * bool(graph.state)).format(NAME=name.upper()) + buffers
+        state = ", .state = state, .state_bytes = sizeof state" if graph.state else ""
+        first = f"netbake_context context = {{.arena = arena, .arena_bytes = sizeof arena{state}}};"
+        parameters, call = "void", f"{name}_run(&context, &inputs, &outputs)"
+    else:
+        first, parameters, call = f"netbake::{class_name(name)} model;", "", "model.run(inputs, outputs)"
+    structs = (f"  {name}_{role} {role} = {_initializer(members[role], language)};" for role in members)
+    setup = "\n".join([f"  {first}", *structs])
+    return _MAIN.format(name=name, buffers=buffers, parameters=parameters, setup=setup, call=call, printing=printing)
 
 
-def _sizes(graph: Graph, members: list[str]) -> str:
+def _initializer(members: Sequence[_Member], language: Language) -> str:
+    if not members:
+        return "{0}" if language is Language.C else "{}"
+    lines = []
+    for name, value, remark in members:
+        designator = f".{name} = " * (language is Language.C)  # C++17 has none
+        lines.append(f"      {designator}{value},{f' /* {remark} */' * bool(remark)}")
+    return "\n".join(["{", *lines, "  }"])
+
+
+def _sizes(graph: Graph, members: list[str]) -> list[_Member]:
     """The least that the model accepts."""
     sizes = (calls := Calls(graph)).first(calls.at_share(0))
-    return "".join(
-        f"      .{member} = {sizes[dim]}, /* {dim.low} to {dim.high}; tensors are dense at this size */\n"
+    return [
+        _Member(member, str(sizes[dim]), f"{member} is {dim.low} to {dim.high}; tensors are dense at this size")
         for member, dim in zip(members, graph.dims, strict=True)
-    )
+    ]
 
 
 def _print_ranged(member: str, dtype: str, sizes: list[str]) -> str:

@@ -21,6 +21,7 @@ from netbake.graph.ir import Graph
 from netbake.te.function import unique_name
 
 _ADVICE = "# Put what you need in place of the guesses: a size, or a range such as 1..8 for each call to choose from."
+_ALIKE = "# These match only in shape. Uncomment them if each call should go on from the one before."
 
 
 class Input(NamedTuple):
@@ -34,7 +35,10 @@ class Input(NamedTuple):
 
 @dataclass(frozen=True)
 class Draft:
-    """`given` are the user's sizes, and `sizes` our guesses for the others. `fixed` names the inputs with a value."""
+    """`given` are the user's sizes, and `sizes` our guesses for the others. `fixed` names the inputs with a value.
+
+    `alike` has pairs that might be state, which the text has only as comments.
+    """
 
     model: Path
     inputs: Mapping[str, Input]
@@ -43,6 +47,7 @@ class Draft:
     sizes: Dims = field(default_factory=dict)
     fixed: frozenset[str] = frozenset()
     state: Mapping[str, str] = field(default_factory=dict)
+    alike: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
     def of(model: Path, given: Dims) -> Draft:
@@ -71,7 +76,11 @@ class Draft:
         for key, line, remark in self._entries():
             lines += [*[f"{key}:"] * (key != last), f"  {line}{f'  # {remark}' * bool(remark)}"]
             last = key
-        return "\n".join([f"import: {as_yaml(written)}", *["", _ADVICE] * bool(lines), *lines, ""])
+        lines = [*["", _ADVICE] * any(key != "state" for key, _, _ in self._entries()), *lines]
+        if self.alike:
+            lines += [_ALIKE, *["#state:"] * (not self.state)]
+            lines += [f"#  {as_yaml(before)}: {as_yaml(after)}" for before, after in self.alike.items()]
+        return "\n".join([f"import: {as_yaml(written)}", *lines, ""])
 
     def imported(self) -> Graph:
         """Reads the draft as a build will."""

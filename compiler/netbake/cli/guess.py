@@ -1,4 +1,4 @@
-"""Guesses what a model's file leaves open: ranges or sizes that it accepts, and the caches that are its state."""
+"""Guesses what a model's file leaves open: ranges or sizes that it accepts, and its state."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from netbake.cli.carried import alike, carried
 from netbake.cli.draft import Draft, Input
 from netbake.errors import NetbakeError
 from netbake.frontend.dims import Dims
@@ -32,7 +33,14 @@ Accepted = tuple[Draft, Graph]
 
 def guess_spec(model: Path, dims: Dims) -> Accepted:
     """`dims` need no guess."""
-    blank = Draft.of(model, dims)
+    draft, graph = _with_sizes(Draft.of(model, dims))
+    if pairs := carried(graph):
+        with contextlib.suppress(NetbakeError):
+            draft, graph = _accepted(replace(draft, state={**draft.state, **pairs}))
+    return replace(draft, alike=alike(graph)), graph
+
+
+def _with_sizes(blank: Draft) -> Accepted:
     ranges = _widest(blank, _LONGEST)
     if state := _caches(blank):
         with contextlib.suppress(NetbakeError):
