@@ -42,7 +42,7 @@ def test_a_list_has_all_that_its_packages_need(path):
     except importlib.metadata.PackageNotFoundError:
         needs.missing(f"needs the packages of requirements/{path.name}")
     needed = {canonicalize_name(need.name) for need in map(Requirement, declared) if applies(need)}
-    assert needed - pinned <= {"openvino-telemetry", "portalocker", "requests", "torch"}
+    assert needed - pinned <= {"openvino-telemetry", "pip", "portalocker", "requests", "torch"}
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The projects in examples/ that read a drawing of a seven with models/digits."""
+"""The projects in examples/ that read a digit with models/digits."""
 
 import shutil
 
@@ -7,11 +7,12 @@ from safetensors.numpy import load_file
 from support import needs
 
 SEVEN, MIRRORED = "7, with probability 0.99", "2, with probability 0.99"
+UNTRACKED = shutil.ignore_patterns("target", "build", "bin", ".pio", "godot-cpp")
 
 
 def copy_example(name, top):
     for part in (f"examples/{name}", "models/digits"):
-        shutil.copytree(needs.ROOT / part, top / part, ignore=shutil.ignore_patterns("target", "build"))
+        shutil.copytree(needs.ROOT / part, top / part, ignore=UNTRACKED)
     return top / "examples" / name
 
 
