@@ -21,7 +21,8 @@ def wine():
     """Its Windows is made once, in a temporary folder, and is shut down when the tests end."""
     program, server, folder = needs.program("wine"), needs.program("wineserver"), tempfile.mkdtemp(prefix="wine-")
     # Without Mono and Gecko it downloads nothing, and without the menu builder it writes only to its folder.
-    overrides = "WINEDLLOVERRIDES=mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
+    # NumPy needs more of the C runtime than Wine 8 has, so a program may bring its own.
+    overrides = "WINEDLLOVERRIDES=mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;ucrtbase=native,builtin"
     env = ["env", f"WINEPREFIX={folder}", "WINEDEBUG=-all", overrides]
     # Wine's services would hold on to the pipes of whichever program started them.
     quietly = functools.partial(subprocess.run, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=300)
