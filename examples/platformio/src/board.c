@@ -14,7 +14,7 @@ static void ask_debugger(uint32_t request, uintptr_t argument) {
 
 int puts(const char *text) {
   ask_debugger(WRITE_TEXT, (uintptr_t)text);
-  ask_debugger(WRITE_TEXT, (uintptr_t) "\n");
+  ask_debugger(WRITE_TEXT, (uintptr_t)"\n");
   return 0;
 }
 
