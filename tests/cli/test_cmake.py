@@ -3,14 +3,12 @@
 import json
 import re
 import shutil
-import sys
-import sysconfig
-import venv
 from pathlib import Path
 
 import pytest
 
 import netbake
+from benchmarks.relink import install
 from support import needs
 from support.examples import MIRRORED, SEVEN, copy_example, mirror_weights
 from support.programs import DIGITS, symbols
@@ -77,13 +75,8 @@ def test_a_copy_of_the_released_file_still_works(project, shell):
 
 @pytest.mark.thorough
 def test_the_wheel_has_the_package_and_it_finds_its_own_command(project, shell, monkeypatch):
-    shell(f"cd '{needs.ROOT}' && '{sys.executable}' -m hatchling build --target=wheel '--directory={project.folder}'")
+    install(project.folder / "my env")
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    venv.create("my env")
-    shell(f"'{sys.executable}' -m pip --python 'my env/bin/python' install --no-deps --no-index *.whl")
-    # The dependencies come from this environment. Its own .pth files, which lead to the checkout, are not read.
-    next(Path("my env").glob("lib/*/site-packages")).joinpath("rest.pth").write_text(sysconfig.get_path("purelib"))
-
     edit(SOURCE / "CMakeLists.txt", "netbake REQUIRED", f"netbake {netbake.__version__} REQUIRED")
     shell(f"""cmake -G Ninja -S '{SOURCE}' -B build "-Dnetbake_DIR=$('my env/bin/netbake' cmake-dir)" """)
     assert SEVEN in shell("cmake --build build && build/read_digit")
