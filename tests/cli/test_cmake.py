@@ -148,6 +148,9 @@ def test_mistakes_stop_the_build_with_their_cause(shell):
     shell(f"cmake -G Ninja -S '{SOURCE}' -B build")
     assert re.search(r'blocks.yaml:5:\d+: .*unknown op "rleu"', shell("! cmake --build build"))
 
+    edit(SOURCE / "CMakeLists.txt", "batch=1", "batch=1 --target s390x")
+    assert "but the C compiler builds for" in shell("! cmake --build build")
+
     edit(SOURCE / "CMakeLists.txt", "read_digit C", "read_digit NONE")
     assert "needs C or CXX among the languages" in shell(f"! cmake -S '{SOURCE}' -B none")
     edit(SOURCE / "CMakeLists.txt", "netbake REQUIRED", "netbake 999 REQUIRED")

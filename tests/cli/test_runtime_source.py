@@ -1,10 +1,12 @@
 """netbake compile --runtime source"""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from support import systems
 from support.programs import CORTEX_M4, HOST, run, symbols
 
 SPEC = "weights: net.npz\ninputs: {x: {shape: [1, 2]}}\nlayers: [{name: y, op: linear, features: 1, bias: false}]\n"
@@ -53,3 +55,28 @@ def test_another_form_is_refused(netbake):
     status, _, err = netbake("compile", "net.yaml", "-o", "out", "--runtime", "shared")
     assert status == 2
     assert "'archive', 'source'" in err
+
+
+def test_only_a_compiler_that_is_used_or_asked_must_fit_the_target(netbake):
+    command = ("compile", "net.yaml", "-o", "out", "--target", "s390x")
+    for flags, has_hint in {(): True, ("--runtime", "source", "--check-target"): False}.items():
+        status, _, err = netbake(*command, *flags)
+        assert (status, "With --runtime source" in err) == (1, has_hint)
+        assert "the target is s390x" in err
+    assert not Path("out").exists()
+    assert netbake(*command, "--runtime", "source").status == 0
+
+
+def test_an_archive_for_microsofts_linker_is_a_lib(netbake):
+    flags = ("--runtime", "source", "--target", "aarch64-pc-windows-msvc", "--depfile", "net.d")
+    assert netbake("compile", "net.yaml", "-o", "out", *flags).status == 0
+    assert [path.name for path in Path("out").iterdir() if path.suffix in (".a", ".lib")] == ["net.lib"]
+    assert Path("net.d").read_text().startswith("out/net.lib: ")
+
+
+@pytest.mark.thorough
+def test_clang_cl_gives_two_libs_that_link(netbake, monkeypatch):
+    monkeypatch.setenv("CC", shlex.join(systems.clang_cl()))
+    assert netbake("compile", "net.yaml", "-o", "out") == (0, "", "")
+    run(*systems.clang_cl(), "/Iout", "/c", "main.c")
+    systems.link_with_lld("main.exe", "main.obj", "out/net.lib", "out/netbake.lib")

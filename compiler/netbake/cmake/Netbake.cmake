@@ -21,7 +21,7 @@ function(netbake_add_model name spec)
   endif()
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${relative}")
   set(archive "${folder}/lib${name}.a")
-  if(MSVC)
+  if(MSVC OR CMAKE_${language}_SIMULATE_ID STREQUAL "MSVC")
     set(archive "${folder}/${name}.lib")
   endif()
   get_filename_component(spec "${spec}" ABSOLUTE)
@@ -30,7 +30,8 @@ function(netbake_add_model name spec)
   _netbake_add_runtime(${runtime} ${language} "${folder}")
   set(script "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${relative}/compile.cmake")
   _netbake_write_script("${script}" ${runtime} ${language} compile "${spec}" -o "${relative}" --name "${name}"
-                        --runtime source --stamp "${relative}/stamp" --depfile "${relative}/stamp.d" ${ARGN})
+                        --runtime source --check-target --stamp "${relative}/stamp" --depfile "${relative}/stamp.d"
+                        ${ARGN})
 
   # Files whose bytes stay the same keep their times. As outputs, Make would touch them and recompile their users.
   add_custom_command(

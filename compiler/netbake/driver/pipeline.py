@@ -32,7 +32,7 @@ class Driver:
         self.toolchain, self.cache, self._announce = toolchain or Toolchain(), StepCache(), announce
         self.read: dict[str, None] = {}  # the user's files, in order
         self.imports = functools.cache(lambda plugins: imported_files(plugins, self.locate))
-        self._targets = functools.cache(lambda target: resolve_targets(target, self.toolchain))
+        self.targets = functools.cache(lambda target: resolve_targets(target, self.toolchain))
         self._content, self._is_extended = functools.cache(_content), scopes.is_extended()
 
     def run(self, jobs: Iterable[Job], folder: Path) -> None:
@@ -56,9 +56,9 @@ class Driver:
     def _resolved(self, job: Job) -> Job:
         settings, target = dict(job.settings), tuple(job.target or ())
         if "target" in settings:
-            settings["target"] = self._targets(target)
+            settings["target"] = self.targets(target)
         if "cc" in settings:
-            settings["cc"] = self.toolchain.cc if self._targets(target)[0].split()[0] == "c" else []
+            settings["cc"] = self.toolchain.cc if self.targets(target)[0].split()[0] == "c" else []
         return dataclasses.replace(job, settings=settings)
 
     def _run(self, job: Job, folder: Path) -> list[str]:
