@@ -16,6 +16,7 @@ import SCons.Builder
 import SCons.Node
 import SCons.Util
 
+from netbake.files import relative
 from netbake.worker import Json
 from netbake_scons import linking
 from netbake_scons.errors import RuleError, suggest
@@ -130,7 +131,7 @@ class Harness(Program):
         if len(models) != 1:
             raise RuleError(f"model must be one ModelLibrary, not {len(models)}")
         [model] = models
-        program = Path(os.path.relpath(self._main.get_abspath(), model.context.folder.get_abspath())).as_posix()
+        program = relative(self._main.get_abspath(), model.context.folder.get_abspath())
         model.context.declare(self.job(model, program))
         if self.program.suffix in _SCRIPTS:
             self.output.add_dependency([*self._objects, model.result.archive])

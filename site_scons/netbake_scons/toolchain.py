@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import shlex
 import shutil
 from pathlib import Path
 from typing import Any
 
 import SCons.Subst
 
+from netbake.files import split_words
 from netbake.worker import Json
 from netbake_scons import memo
 from netbake_scons.compiler import compiler_of
@@ -20,7 +20,7 @@ from netbake_scons.compiler import compiler_of
 def words(env: Any, command: str) -> list[str]:
     """The words that a program would be given if SCons ran `command`."""
     line = SCons.Subst.escape_list(env.subst_list(command)[0], env["ESCAPE"])
-    return shlex.split(" ".join(line), posix=os.name != "nt")
+    return split_words(" ".join(line))
 
 
 def search_path(env: Any) -> str:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import shlex
 import threading
 from collections.abc import Mapping, Sequence
 
 import SCons.Action
 
+from netbake.files import join_words, split_words
 from netbake.worker import Json
 from netbake_scons.errors import RuleError
 from netbake_scons.internals import Env, Node
@@ -45,7 +45,7 @@ class Tuning:
             *(f"--plugins={plugin.rfile().get_abspath()}" for plugin in plugins if plugin is not None),
             *(f"--{key.replace('_', '-')}={attributes[key]}" for key in plain if attributes.get(key) is not None),
             *words(origin.env, "tune $NETBAKE_TUNEFLAGS")[1:],
-            *shlex.split(os.environ.get("NETBAKE_TUNEFLAGS", "")),
+            *split_words(os.environ.get("NETBAKE_TUNEFLAGS", "")),
             "--",
             origin.name_of(self._src),
         ]
@@ -53,8 +53,8 @@ class Tuning:
     def _run(self, target: Sequence[Node], source: Sequence[Node], env: Env) -> None:
         context = self._context
         toolchain = {
-            "CC": shlex.join(context.toolchain.cc),
-            "LDFLAGS": shlex.join(words(context.env, "ld $LINKFLAGS")[1:]),
+            "CC": join_words(context.toolchain.cc),
+            "LDFLAGS": join_words(words(context.env, "ld $LINKFLAGS")[1:]),
         }
         variables = {**toolchain, "CFLAGS": "", "PATH": search_path(context.env)}
         with _turn:

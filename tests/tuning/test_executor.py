@@ -9,7 +9,8 @@ import netbake
 from netbake.plan.scheduling import solve
 from netbake.tuning.builder import Setup
 from netbake.tuning.executor import LocalExecutor, Trial
-from netbake.tuning.trials import KernelSpec
+from netbake.tuning.trials import CorrectnessCheck, KernelSpec
+from support import needs, systems
 from support.builds import wait_until
 from support.tuning import add_model, problems_of
 
@@ -41,3 +42,13 @@ def test_a_machine_that_lacks_the_plugins_gets_copies_of_them_and_of_their_modul
     setup = Setup(str(netbake.Target("native")), plugins=["/far/away/plugin.py"], sources=sources)
     with contextlib.closing(LocalExecutor(setup)) as executor, pytest.raises(netbake.NetbakeError, match="it ran"):
         executor.call(Trial("time_pair", [(kernel, kernel), 0, 1], 100))
+
+
+@pytest.mark.thorough
+def test_a_windows_program_is_checked_and_timed(project):
+    target = str(netbake.Target("llvm -mtriple=x86_64-w64-windows-gnu"))
+    kernel = KernelSpec.of(solution := solve(problems_of(add_model(project), target)[0], {}))
+    setup = Setup(target, cc=[needs.program(f"{systems.MINGW}gcc")], runner=systems.wine())
+    with contextlib.closing(LocalExecutor(setup)) as executor:
+        assert executor.call(Trial("is_right", [kernel, CorrectnessCheck.of(solution)], 100))
+        assert executor.call(Trial("time_pair", [(kernel, kernel), 0, 1], 100))[0] > 0

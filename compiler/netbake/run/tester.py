@@ -98,7 +98,7 @@ class Tester:
 
     def _test(self, graph: Graph, cases: Cases, slack: Mapping[str, float]) -> Verdict:
         """Any graph will do that has the weights which `import` left in the folder."""
-        options, source, program = self.options, self.folder / "test.c", self.folder / "test"
+        options, source, program = self.options, self.folder / "test.c", self.folder / "test.out"
         write_json(self.folder / files_of(options.name).graph, graph.to_json())
         products = compile_graph(options, self.folder, self.driver)
         subject = Subject(options.name, options.threads, options.params)

@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -15,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from netbake.errors import NetbakeError
+from netbake.files import join_words, split_words
 from netbake.runtime_files import runtime_folder
 from netbake.target import cl
 from netbake.target.universal import write_universal
@@ -32,7 +32,7 @@ _MACHINE_FLAG = re.compile(
 
 def split_command(text: str) -> list[str]:
     try:
-        return shlex.split(text)
+        return split_words(text)
     except ValueError as error:
         raise NetbakeError(f"cannot split {text!r} into words: {error}") from None
 
@@ -52,7 +52,7 @@ def run_program(
         raise NetbakeError(f'cannot run {role} "{words[0]}": {error.strerror}', hint=hint) from None
     if check and done.returncode:
         said = done.stderr or done.stdout  # cl writes its errors there
-        lines = [shlex.join(words), *said.decode(errors="replace").splitlines()[:40], hint]
+        lines = [join_words(words), *said.decode(errors="replace").splitlines()[:40], hint]
         raise NetbakeError(f"{role} {how_it_ended(done.returncode)}", hint="\n".join(lines))
     return done
 

@@ -44,8 +44,9 @@ class Builder:
             [Job("compile_harness", "", {"source": str(source)}, {"output": "main.o"}, settings)], self.folder
         )
         inputs: list[str | Path] = [self.folder / "main.o", *objects, self.folder / "libnetbake.a", *setup.link_flags]
-        self._driver.toolchain.link(self.folder / name, *inputs, threads=setup.threads)
-        return self.folder / name
+        program = self.folder / f"{name}.out"  # MinGW would add ".exe" to a name with no suffix
+        self._driver.toolchain.link(program, *inputs, threads=setup.threads)
+        return program
 
     def run(self, program: Path, arguments: Sequence[object] = (), given: bytes = b"") -> bytes:
         role = "the runner" if self.setup.runner else "the program"

@@ -150,7 +150,7 @@ def time_models(
 ) -> list[list[list[list[float]]]]:
     """Runs builds of a whole model in turns. The seconds are by round, series of `sizes`, build and call."""
     macros = {"MODEL": f"{name}_model", "PROFILE": f"{name}_profile"}
-    programs = [builder.program(f"{file}.out", "model.c", macros, [builder.folder / file]) for file in archives]
+    programs = [builder.program(file, "model.c", macros, [builder.folder / file]) for file in archives]
     lines = [[len(series), *itertools.chain(*series)] for series in sizes]
     return [[[builder.seconds(program, line) for program in programs] for line in lines] for _ in range(rounds)]
 
