@@ -11,11 +11,15 @@ from safetensors.numpy import save_file
 from support.needs import ROOT
 from support.onnx_graphs import noise
 
-PAGES = [ROOT / "README.md", ROOT / "models" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *(ROOT / name / "README.md" for name in ("models", "examples")),
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 
 
 def test_the_project_builds_and_agrees_with_numpy(tmp_path):
-    for text, name in re.findall(r"```\w+\n((?:#|/\*) (\S+).*?)```", PAGES[0].read_text("utf-8"), re.DOTALL):
+    for text, name in re.findall(r"```\w+\n((?:#|//|/\*) (\S+).*?)```", PAGES[0].read_text("utf-8"), re.DOTALL):
         (tmp_path / name).write_text(text)
     shapes = {"hidden.weight": (256, 48), "hidden.bias": (256,), "actions.weight": (12, 256), "actions.bias": (12,)}
     weights = {key: noise(*shape) / 8 for key, shape in shapes.items()}
@@ -29,6 +33,10 @@ def test_the_project_builds_and_agrees_with_numpy(tmp_path):
     expected = pytest.approx(weights["actions.weight"][0] @ hidden + weights["actions.bias"][0], abs=1e-5)
     assert float(output("./robot")) == expected
     assert float(output(sys.executable, "check.py")) == expected
+
+    (script := tmp_path / "SConstruct").write_text(script.read_text().replace('"robot.c"', '"robot.cpp"'))
+    assert "robot.cpp" in output(sys.executable, "-m", "SCons")
+    assert float(output("./robot")) == expected
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

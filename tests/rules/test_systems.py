@@ -93,6 +93,7 @@ def test_clang_cl_builds_libs_that_lld_links_into_a_passing_test(project):
     cc, *flags = systems.clang_cl()
     variables = {"CC": cc, "CCFLAGS": [*flags, "/O1", "/W4", "/WX"], "LINK": needs.program("lld-link")}
     variables |= {"LINKFLAGS": systems.LLD_FLAGS, "LIBSUFFIX": ".lib", "OBJSUFFIX": ".obj", "PROGSUFFIX": ".exe"}
+    variables["LINKCOM"] = "$LINK $LINKFLAGS /OUT:$TARGET $SOURCES $_LIBFLAGS"  # mslink's own has backslashes
     project.write(
         "SConstruct",
         'import os, netbake\nenv = Environment(tools=["msvc", "mslink", netbake.tool], ENV=dict(os.environ))\n'
