@@ -21,8 +21,12 @@ class Goal:
 
 @dataclass(frozen=True)
 class Algorithm:
-    """One way to compute a kernel. Blocks that read only constants move to build time before `rule` sees the rest."""
+    """One way to compute a kernel. Blocks that read only constants move to build time before `rule` sees the rest.
+
+    `cycles` estimates a call on the current target, which need not be the one that the algorithm was chosen for.
+    """
 
     name: str
     function: Function
     rule: Callable[[Schedule, Goal], None]
+    cycles: Callable[[], float] | None = None
