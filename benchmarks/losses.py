@@ -70,10 +70,10 @@ def measure(model: Subject, target: Sequence[str] | None, threads: int, rounds: 
 
 
 def kind_of(kernel: Kernel) -> str:
-    """By the structure of its block with the most arithmetic."""
+    """By the structure of its largest reduction, or else of its largest block."""
     if kernel.algorithm != "direct":
         return kernel.algorithm
-    block = max(kernel.function.blocks, key=block_flops)
+    block = max(kernel.function.blocks, key=lambda block: (block.reduction is not None, block_flops(block)))
     if block.step is not None:
         return "recurrence"
     if block.reduction is None:
