@@ -28,7 +28,9 @@ def test_layers_fusion_and_costs_without_generating_code(project, netbake, monke
     for step in ("lower", "codegen", "params", "entry"):
         monkeypatch.delattr(steps, step)
     project.write("net.npz", random_weights({"hidden.weight": (5, 6), "log_scale": [5]}))
-    status, out, err = netbake("inspect", project.write("net.yaml", SPEC), "--dims", "batch=3", "--target", "c")
+    status, out, err = netbake(
+        "inspect", project.write("net.yaml", SPEC), "--dims", "batch=3", "--target", "c -keys=cpu"
+    )
     assert (status, err) == (0, "")
     flops = 3 * 5 * (2 * 6 + 2)
     for row in (
@@ -39,7 +41,7 @@ def test_layers_fusion_and_costs_without_generating_code(project, netbake, monke
         ["1", str(flops), "100.0%", "direct", "hidden, clip, y"],
         ["FLOPs", str(flops)],
         ["State", "0 bytes"],
-        ["Target", "c"],
+        ["Target", "c -keys=cpu"],
     ):
         assert row in rows(out), out
     assert sorted(path.name for path in project.folder.iterdir()) == ["net.npz", "net.yaml"]

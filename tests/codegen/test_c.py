@@ -9,7 +9,18 @@ from netbake import NetbakeError
 from netbake.te import dtypes
 from support import needs
 from support.onnx_graphs import assert_same, make_model, noise, parse, run_onnxruntime
-from support.programs import DIGITS, HOST, STRICT_C, bake, link_runner, outputs_of, run, sized_outputs_of
+from support.programs import (
+    C_SCALARS,
+    C_VECTORS,
+    DIGITS,
+    HOST,
+    STRICT_C,
+    bake,
+    link_runner,
+    outputs_of,
+    run,
+    sized_outputs_of,
+)
 from support.random_graphs import random_graph
 from support.ranged_graphs import ranged_graph, sizes_in
 
@@ -29,8 +40,8 @@ def graph_of(calls, inputs):
     return make_model(nodes, inputs, {}, [node.output[0] for node in nodes])
 
 
-def run_sanitized(graph, inputs, folder, **attributes):
-    model = bake(graph, folder, kind="c", cflags=SANITIZED, **attributes)
+def run_sanitized(graph, inputs, folder, target=C_VECTORS, **attributes):
+    model = bake(graph, folder, kind="c", cflags=SANITIZED, target=target, **attributes)
     return outputs_of(link_runner(model, flags=SANITIZED), inputs.values())
 
 
@@ -67,14 +78,14 @@ def test_casts_out_of_range_give_some_value_and_the_rest_the_right_one(tmp_path,
 @pytest.mark.parametrize("seed", range(6))
 def test_random_graphs_run_clean_in_scalars_vectors_and_threads(tmp_path, seed):
     graph, inputs = random_graph(seed)
-    outputs = run_sanitized(graph, inputs, tmp_path, target=["c", "c -keys=sse"][seed % 2], threads=2)
+    outputs = run_sanitized(graph, inputs, tmp_path, target=[C_SCALARS, C_VECTORS][seed % 2], threads=2)
     for actual, expected in zip(outputs, run_onnxruntime(graph, inputs), strict=True):
         assert_same([actual], [expected], rtol=0, atol=1e-6 + 1e-4 * abs(expected).max())
 
 
 @pytest.mark.parametrize("seed", [100, *(pytest.param(n, marks=pytest.mark.thorough) for n in range(101, 112))])
 def test_random_graphs_with_ranges_run_clean_at_each_size(tmp_path, seed):
-    graph, target = ranged_graph(seed), ["c -keys=sse", "c"][seed % 2]
+    graph, target = ranged_graph(seed), [C_VECTORS, C_SCALARS][seed % 2]
     model = bake(graph.model, tmp_path, kind="c", cflags=SANITIZED, dims=graph.dims, target=target, threads=2)
     runner = link_runner(model, flags=SANITIZED)
     for inputs, expected in zip(graph.cases, graph.expected, strict=True):
@@ -84,7 +95,7 @@ def test_random_graphs_with_ranges_run_clean_at_each_size(tmp_path, seed):
 
 
 def test_clang_has_no_warning_either(tmp_path):
-    bake(DIGITS / "digits.yaml", tmp_path, kind="c", threads=2, profile=True, trace=["head"], cflags=["-O0"])
+    bake(DIGITS / "digits.yaml", tmp_path, target=C_VECTORS, threads=2, profile=True, trace=["head"], cflags=["-O0"])
     sources = sorted(tmp_path.rglob("*.c"))
     assert len(sources) > 4
     run(needs.program("clang"), *STRICT_C, "-Wshadow", "-Wmissing-prototypes", "-fsyntax-only", *sources)
@@ -96,7 +107,7 @@ def test_the_user_s_flags_do_not_change_the_answers(tmp_path, flags):
         pytest.skip("needs a C compiler for x86-64")
     graph = parse("g (float[9] x) => (float[9] y, bool[9] n) { e = Exp(x)\n y = Mul(e, w)\n n = IsNaN(y) }", w=noise(9))
     inputs = {"x": np.array([0, 1, -1, 0.3, 20, -20, np.nan, np.inf, -np.inf], "float32")}
-    model = bake(graph, tmp_path, kind="c", cflags=flags.split())
+    model = bake(graph, tmp_path, cflags=flags.split(), target=C_VECTORS)
     actual = outputs_of(link_runner(model, flags=["-O2", *["-flto"] * ("lto" in flags)]), inputs.values())
     assert_same(actual, run_onnxruntime(graph, inputs), rtol=1e-6, atol=0)
 

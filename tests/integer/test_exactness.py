@@ -28,7 +28,7 @@ def assert_runs_exactly(net, runner, machine=HOST):
         pytest.param(5, "x86-64-v4", {"threads": 2}, marks=thorough),
         pytest.param(6, "x86-64-v4 -mattr=+avx512vnni", {}, marks=thorough),
         pytest.param(7, "native", {"optimize": "size"}, marks=thorough),
-        pytest.param(8, "c", {"threads": 2}, marks=thorough),
+        pytest.param(8, "c -mcpu=x86-64-v3", {"threads": 2}, marks=thorough),
     ],
     ids=str,
 )

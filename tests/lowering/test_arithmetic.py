@@ -9,15 +9,29 @@ import pytest
 import netbake
 from netbake import Schedule, te
 from netbake.te import dtypes
+from support import needs
+from support.programs import STRICT_C
 
 SPECIAL = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 1e-45, 1e-39, 1.2e-38, 3.4e38, -3.4e38], "float32")
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.fixture(params=[("native", 1), ("native", 16), ("c", 3)], ids=["scalar", "vector", "c"])
-def run(request):
-    target, lanes = request.param
+@pytest.fixture(
+    params=[
+        pytest.param(("native", 1, ""), id="scalar"),
+        pytest.param(("native", 16, ""), id="vector"),
+        pytest.param(("c", 5, ""), id="c"),
+        pytest.param(("c -mcpu=native", 31, "gcc -march=native"), id="gcc", marks=pytest.mark.thorough),
+        pytest.param(("c -mcpu=native", 31, "clang -march=native"), id="clang", marks=pytest.mark.thorough),
+        pytest.param(("c", 4, "gcc -DNETBAKE_VECTORS=0"), id="c without vector types", marks=pytest.mark.thorough),
+    ]
+)
+def run(request, monkeypatch):
+    target, lanes, cc = request.param
+    if cc:
+        needs.program(cc.split()[0])
+        monkeypatch.setenv("CC", " ".join([cc, *STRICT_C]))
 
     def run(formulas, *arrays):
         inputs = [te.placeholder(array.shape, array.dtype.name) for array in arrays]

@@ -50,7 +50,7 @@ def network(seed, is_quantized):
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(2, 12))])
 def test_strips_lower_the_peak_and_change_no_result(seed):
     model, inputs = network(seed, is_quantized=seed % 2)
-    target = ["native", "llvm", "c"][seed % 3]
+    target = ["native", "llvm", "c -keys=cpu"][seed % 3]
     small = compile_imported(imported(model), optimize="size", target=target, threads=1 + (seed % 5 == 4))
     assert "strips" in [kernel["algorithm"] for kernel in small.report["kernels"]]
     widest = inputs["x"].nbytes // 3 * 16

@@ -139,7 +139,7 @@ def test_every_record_of_the_tuning_file_is_replayed(spec):
 @pytest.mark.skipif("avx2" not in netbake.Target("native").keys, reason="needs a processor with AVX2")
 def test_the_tuned_model_gives_the_results_of_plain_loops(spec):
     inputs = {"image": noise(1, 3, 56, 56), "tokens": noise(1, 40, 64)}
-    expected = netbake.compile(spec, target="c", optimize="size").run(inputs)
+    expected = netbake.compile(spec, target="c -keys=cpu", optimize="size").run(inputs)
     for name, value in netbake.compile(spec, target="x86-64-v3", tuning=TUNING).run(inputs).items():
         assert_close(value, expected[name])
 

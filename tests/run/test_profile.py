@@ -13,7 +13,7 @@ DIGITS = ROOT / "models" / "digits" / "digits.yaml"
 INPUTS = {"image": np.ones((1, 1, 8, 8), "float32")}
 
 
-@pytest.mark.parametrize("target", ["native", "c"])
+@pytest.mark.parametrize("target", ["native", "c -keys=cpu"])
 def test_each_call_is_timed_by_its_layers(tmp_path, target):
     model = netbake.compile(DIGITS, target=target, profile=True)
     model.run(INPUTS)

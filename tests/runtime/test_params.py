@@ -184,7 +184,9 @@ def test_lookup_tells_apart_linked_not_linked_and_unknown(tmp_path, kind):
     assert models[1].params.read_bytes()[offset : offset + 4 * 19] == noise(19).tobytes()
 
 
-@pytest.mark.parametrize(("target", "alignment"), [("x86-64-v4", 64), ("x86-64", 16), ("cortex-m4", 4), ("c", 4)])
+@pytest.mark.parametrize(
+    ("target", "alignment"), [("x86-64-v4", 64), ("x86-64", 16), ("cortex-m4", 4), ("c -keys=cpu", 4)]
+)
 def test_parameters_are_aligned_for_the_target_and_no_further(tmp_path, target, alignment):
     graph = parse("g (float[3] x) => (float[3] y) { p = Mul(x, a)\n y = Add(p, b) }", a=noise(3), b=noise(3, seed=1))
     model = bake(graph, tmp_path, target=target)

@@ -59,7 +59,7 @@ def test_a_program_can_replace_the_default_action(program):
     assert hosted.run(program, "count").stdout == ""
 
 
-@pytest.mark.parametrize("target", ["native", "c"])
+@pytest.mark.parametrize("target", ["native", "c -keys=cpu"])
 def test_a_million_elements_are_traced_on_a_small_stack(tmp_path, target):
     program = build(tmp_path, rows=1024, columns=1024, target=target)
     assert hosted.run(program, "count", NETBAKE_PROFILE="off").stderr == ""
@@ -101,7 +101,7 @@ def test_a_profile_that_nobody_read_is_reported_at_exit(program, tmp_path):
     assert "cannot write" in report(NETBAKE_PROFILE="no/such/folder")
 
 
-@pytest.mark.parametrize("target", ["native", "c"])
+@pytest.mark.parametrize("target", ["native", "c -keys=cpu"])
 def test_profiling_changes_only_the_entry_and_a_plain_model_has_neither(tmp_path, target):
     plain, profiled = (compile_model(tmp_path / str(on), target=target, profile=on) for on in (False, True))
     pairs = zip(plain.objects, profiled.objects, strict=True)

@@ -90,7 +90,7 @@ def assert_gives(model, inputs, expected, **tolerance):
     assert_same(run_evaluator(model, inputs), expected, **tolerance)
     assert_same(run_compiled(model, inputs), expected, **tolerance)
     with mock.patch.dict(os.environ, CFLAGS="-std=c99 -pedantic -Wall -Wextra -Werror -O0"):
-        assert_same(run_compiled(model, inputs, target="c"), expected, **tolerance)
+        assert_same(run_compiled(model, inputs, target="c -keys=cpu"), expected, **tolerance)
 
 
 def assert_matches_onnxruntime(model, inputs, **tolerance):

@@ -19,6 +19,7 @@ from support import needs
 
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 STRICT_C = ("-std=c99", "-pedantic", *WARNINGS)
+C_SCALARS, C_VECTORS = "c -keys=cpu", "c -keys=sse"  # vectors of 16 bytes run on any machine
 DIGITS = needs.ROOT / "models" / "digits"
 
 # Ends the program, with the line, unless the condition holds.
@@ -89,7 +90,8 @@ class Machine(NamedTuple):
         return [self.tool("gcc"), *self.flags]
 
     def target(self, kind):
-        return self.preset if kind == "llvm" else kind
+        """On x86-64, "c" by itself would compile each kernel for three levels."""
+        return self.preset if kind == "llvm" else C_SCALARS if self.preset == "native" else kind
 
     def execute(self, program, *arguments):
         emulator = [needs.program(self.emulator[0]), *self.emulator[1:]] if self.emulator else []

@@ -145,12 +145,12 @@ def test_what_distributions_and_boards_pass_costs_no_back_end(command):
 )
 def test_what_llvm_cannot_honour_takes_the_c_back_end(command):
     with pytest.warns(NetbakeWarning, match=f'cannot honour {command.split()[-1]}, so the target is "c"'):
-        assert targets(command) == [Target("c")]
+        assert {target.kind for target in targets(command)} == {"c"}
 
 
 @pytest.mark.parametrize("command", ["gcc -mgeneral-regs-only", "gcc -mno-sse", f"{ARM64} -mgeneral-regs-only"])
 def test_a_machine_with_no_float_registers_takes_the_c_back_end(command):
-    assert targets(command) == [Target("c")]
+    assert {target.kind for target in targets(command)} == {"c"}
 
 
 @pytest.mark.parametrize("flag", ["-fpack-struct", thorough("-fshort-enums")])

@@ -17,7 +17,7 @@ def test_a_long_table_has_a_short_text_of_its_own():
     assert str(te.lookup([3, 1, 2], i % 3)) == "[3, 1, 2][i % 3]"
 
 
-@pytest.mark.parametrize(("target", "text"), [("native", ModuleText), ("c", FileText)])
+@pytest.mark.parametrize(("target", "text"), [("native", ModuleText), ("c -keys=cpu", FileText)])
 def test_each_entry_is_emitted_once(target, text, tmp_path, monkeypatch):
     monkeypatch.setenv("NETBAKE_CACHE", str(tmp_path))
     model, inputs = one_node("Resize", noise(1, 1, 4000), None, None, [1, 1, 12_000], mode="linear")

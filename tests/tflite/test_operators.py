@@ -43,7 +43,7 @@ def test_compiled(project, key):
 @pytest.mark.thorough
 def test_through_the_c_back_end(project):
     names = ("add", "average_pool_2d", "conv_2d", "depthwise_conv_2d", "fully_connected", "mean", "softmax", "svdf")
-    check(project, [(name, I8, "micro") for name in names], run_compiled, 20, target="c")
+    check(project, [(name, I8, "micro") for name in names], run_compiled, 20, target="c -keys=sse")
 
 
 @pytest.mark.parametrize("key", [key for key in CASES if key[2] == "litert"], ids="-".join)

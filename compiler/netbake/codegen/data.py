@@ -10,6 +10,9 @@ from netbake.te.dtypes import Array
 
 ByteOrder: TypeAlias = Literal["<", ">"]
 
+# Compilers are slow with large constants, so a back end compiles only zeros behind this, and then writes over them.
+MARKER = b"\x01netbake params\x02"
+
 
 class Segment(NamedTuple):
     offset: int
@@ -28,6 +31,10 @@ class Blob(NamedTuple):
     segments: tuple[Segment, ...]
     alignment: int
     section: str | None
+
+    @property
+    def size(self) -> int:
+        return self.segments[-1].end if self.segments else 0
 
 
 def write_segments(

@@ -86,4 +86,6 @@ class Plan:
     def base_target(self) -> Target:
         """The target of the code that runs before a variant is chosen, in the first slice."""
         first, *others = (variant.target for variant in self.slices[0].variants)
-        return Target(f"x86-64 -mtriple={first.triple}").with_cflags(first.cflags) if others else first
+        if not others:
+            return first
+        return Target(f"{first.kind} -mcpu=x86-64 -mtriple={first.triple}").with_cflags(first.cflags)

@@ -43,7 +43,8 @@ def choose_variants(model: Kernels, targets: Sequence[Target]) -> list[VariantTa
             continue
         options = json.loads(level.as_json())
         plain = Target({**options, "mattr": []})
-        if wants_vnni and (vnni := X86_VNNI.get(level.cpu)) and f"-{vnni}" not in level.features:
+        vnni = X86_VNNI.get(level.cpu) if level.kind == "llvm" else None
+        if wants_vnni and vnni and f"-{vnni}" not in level.features:
             extended = Target({**options, "mattr": [f"+{vnni}"], "keys": [*level.own_keys, vnni]})
             variants.append(VariantTargets(extended, plain))
         variants.append(VariantTargets(plain, plain))
@@ -62,7 +63,7 @@ def _levels_by_preference(targets: Sequence[Target]) -> list[Target]:
     if len(targets) == 1:
         return list(targets)
     levels = {target.cpu: target for target in targets if _is_level(target)}
-    if len(levels) < len(targets) or len({target.triple for target in targets}) != 1:
+    if len(levels) < len(targets) or len({(target.kind, target.triple) for target in targets}) != 1:
         raise NetbakeError(
             "a list of targets must hold distinct x86-64 levels", hint=f"Choose from: {', '.join(X86_LEVELS)}."
         )
@@ -72,4 +73,4 @@ def _levels_by_preference(targets: Sequence[Target]) -> list[Target]:
 def _is_level(target: Target) -> bool:
     """Its only feature may be one that rules out VNNI."""
     denials = {f"-{feature}" for feature in X86_VNNI.values()}
-    return target.kind == "llvm" and target.cpu in X86_LEVELS and denials.issuperset(target.features)
+    return target.cpu in X86_LEVELS and denials.issuperset(target.features)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from netbake.errors import NetbakeError, warn
+from netbake.target.c_targets import c_targets, names_no_machine
 from netbake.target.cflags import built_in, in_force, sort_flags
 from netbake.target.machine import X86_VNNI, Machine, is_triple, parse, whole_triple
 from netbake.target.target import Target
@@ -42,7 +43,11 @@ _RISCV_FEATURES = {"m": "__riscv_mul", "a": "__riscv_atomic", "c": "__riscv_comp
 
 def resolve_targets(target: Sequence[str] | None, compiler: Toolchain) -> list[str]:
     """The `target` attribute with nothing left to this machine or to the compiler, so that it can be signed."""
-    return [str(each) for each in (_named_targets(target, compiler) if target else _default_targets(compiler))]
+    targets = _named_targets(target, compiler) if target else _default_targets(compiler)
+    if len(targets) == 1 and names_no_machine(targets[0]):
+        with contextlib.suppress(NetbakeError):  # a step that needs the compiler says so, and `inspect` needs none
+            targets = c_targets(targets[0], compiler, [parse(text).machine for text in _machines(compiler)])
+    return [*map(str, targets)]
 
 
 def machine_of(compiler: Toolchain) -> Machine:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from netbake.codegen.abi import RUN_SIZED
+from netbake.codegen.abi import RUN_SIZED, Status
 from netbake.codegen.c.kernel import FRAME
 from netbake.codegen.c.text import FileText, FunctionText, string
 from netbake.codegen.entry import Code, Entry, Field, Struct, Symbol, Zeros, table_places
 from netbake.codegen.names import body_symbol, core_symbol, params_symbol, profile_symbol
 from netbake.plan.memory import Address
 from netbake.plan.plan import Plan
+from netbake.target.machine import X86_LEVELS
 
 _BODY_PARAMS = f"{FRAME}, unsigned char *arena, const void *params, const void *const *inputs, void *const *outputs"
 _PROFILING = """\
@@ -53,29 +54,40 @@ def emit_entry(entry: Entry) -> str:
 
 
 def _body(file: FileText, plan: Plan) -> None:
-    [variant], code = plan.variants, FunctionText(file)
+    code = FunctionText(file)
     code.do("int32_t status = NETBAKE_OK;")
     if places := table_places(plan):
         code.do("const void *const *table = (*(const netbake_context *const *)(const void *)frame)->params_table_;")
         code.do("if (table && table[0] != params) table = NULL;")
-    profile = f"&{profile_symbol(plan.name)}"
     if plan.profile:
         file.declare(_PROFILING)
-        code.do(f"uint64_t start = netbake_profile_begin({profile});")
+        code.do(f"uint64_t start = netbake_profile_begin(&{profile_symbol(plan.name)});")
     with code.declaring("frame", "arena", "params", "inputs", "outputs", *["start"] * plan.profile):
-        for number, (call, symbol) in enumerate(zip(plan.memory.calls, variant.symbols, strict=True)):
-            pointers = [_pointer(plan, address, places) for address in (call.scratch, *call.arguments)]
-            file.declare(f"NETBAKE_HIDDEN int32_t {symbol}({FRAME}{', void *' * len(pointers)});")
-            if plan.changes_mode(number):
-                file.declare("void netbake_flush_subnormals(int32_t flushes);")
-                code.do(f"netbake_flush_subnormals({plan.flushes[number]:d});")
-            code.do(f"if (!status) status = {symbol}(frame, {', '.join(pointers)});")
-            if plan.profile:
-                code.do(f"if (!status) start = netbake_profile_record({profile}, {number}, start);")
-    code.do("return status;")
+        if len(plan.variants) == 1:
+            _calls(code, plan, plan.variants[0].symbols, places)
+        else:
+            file.declare("int32_t netbake_x86_level(void);")
+            level = code.let("int32", "netbake_x86_level()")
+            for variant in plan.variants:
+                with code.block(f"if ({level} >= {X86_LEVELS.index(variant.target.cpu) + 1})"):
+                    _calls(code, plan, variant.symbols, places)
+            code.do(f"return {Status.CPU};")
     signature = f"static int32_t {body_symbol(plan.name)}({_BODY_PARAMS})"
     file.declare(f"{signature};")
     code.define(signature)
+
+
+def _calls(code: FunctionText, plan: Plan, symbols: Sequence[str], places: Mapping[int, int]) -> None:
+    for number, (call, symbol) in enumerate(zip(plan.memory.calls, symbols, strict=True)):
+        pointers = [_pointer(plan, address, places) for address in (call.scratch, *call.arguments)]
+        code.file.declare(f"NETBAKE_HIDDEN int32_t {symbol}({FRAME}{', void *' * len(pointers)});")
+        if plan.changes_mode(number):
+            code.file.declare("void netbake_flush_subnormals(int32_t flushes);")
+            code.do(f"netbake_flush_subnormals({plan.flushes[number]:d});")
+        code.do(f"if (!status) status = {symbol}(frame, {', '.join(pointers)});")
+        if plan.profile:
+            code.do(f"if (!status) start = netbake_profile_record(&{profile_symbol(plan.name)}, {number}, start);")
+    code.do("return status;")
 
 
 def _pointer(plan: Plan, address: Address, places: Mapping[int, int]) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from netbake.codegen.abi import Status
 from netbake.codegen.c.expressions import Expressions
+from netbake.codegen.c.pieces import in_pieces, registers_of
 from netbake.codegen.c.text import FileText, FunctionText, Value, type_of
 from netbake.codegen.c.trace import call_action
 from netbake.lowering import ir
 from netbake.lowering.ir import THREAD, Allocate, Body, For, If, Let, LoopFunction, LoopKind, Module, Prefetch, Store
 from netbake.target import Target
-from netbake.te.expr import Dim, Expr, Op, Scalar, Traced, Var
+from netbake.te.expr import Dim, Expr, Scalar, Traced, Var
 from netbake.te.tensor import Tensor
 
 FRAME = "const struct netbake_frame *frame"
@@ -19,7 +20,7 @@ FRAME = "const struct netbake_frame *frame"
 _PARALLEL = f"int32_t netbake_parallel({FRAME}, size_t count, int32_t (*task)(void *, size_t, size_t), void *closure);"
 # The address may lie outside the tensor, where C allows no pointer arithmetic.
 _PREFETCH = """\
-#ifdef __GNUC__
+#if defined(__GNUC__) || defined(__clang__)
 #define NETBAKE_PREFETCH(p, i) __builtin_prefetch((const void *)((uintptr_t)(p) + (uintptr_t)(i) * sizeof *(p)), 0, 2)
 #else
 #define NETBAKE_PREFETCH(p, i) ((void)(p), (void)(i))
@@ -31,7 +32,7 @@ def emit_module(module: Module, target: Target) -> str:
     file.declare("struct netbake_frame;")
     for function in module.functions:
         kernel = _Kernel(file, function, target)
-        kernel.define(f"NETBAKE_HIDDEN int32_t {function.name}", function.params, function.body)
+        kernel.define(f"NETBAKE_HIDDEN int32_t {function.name}", function.params, in_pieces(function.body, target.core))
     return str(file)
 
 
@@ -39,16 +40,16 @@ class _Kernel:
     def __init__(self, file: FileText, function: LoopFunction, target: Target) -> None:
         self.file, self.function, self.target = file, function, target
         self.code = FunctionText(file)
-        self.exprs = Expressions(self.code)
+        self.exprs = Expressions(self.code, target.core)
 
     def define(self, head: str, params: Sequence[Tensor | Expr], body: Body) -> None:
         """Tensors arrive as `void *`, so that the entry can declare a kernel without knowing its types."""
         written = {statement.tensor for statement in ir.walk(body) if isinstance(statement, Store)}
-        declarations = [FRAME, "void *restrict scratch"]
+        declarations = [FRAME, "void *NETBAKE_RESTRICT scratch"]
         for number, param in enumerate(params):
             name = self.bind(param)
             if isinstance(param, Tensor):
-                declarations.append(f"void *{'' if param in self.function.aliased else 'restrict '}arg{number}")
+                declarations.append(f"void *{'' if param in self.function.aliased else 'NETBAKE_RESTRICT '}arg{number}")
                 element = type_of(param.dtype, in_memory=True)
                 self.code.do(f"{'' if param in written else 'const '}{element} *{name} = arg{number};")
             else:
@@ -63,18 +64,20 @@ class _Kernel:
 
     def bind(self, key: Tensor | Expr) -> str:
         assert isinstance(key, Tensor | Scalar | Var | Dim)
-        self.exprs.named[key] = Value(name := self.code.fresh(key.name))
+        self.exprs.named[key] = Value(name := self.code.fresh(key.name), key.dtype)
         return name
 
     def statements(self, body: Body) -> None:
         for statement in body:
+            if not isinstance(statement, Store | Prefetch):
+                self.exprs.forget_data()
             match statement:
                 case Store(tensor, (address,), Traced() as trace):
                     status, result = call_action(self.exprs, trace, self.target)
                     self.code.do(f"{self.exprs.element(tensor, address)} = {result};")
                     self.code.do(f"if ({status}) status = {status};")
-                case Store():
-                    self.store(statement)
+                case Store(tensor, (address,), value, width):
+                    self.exprs.store(tensor, address, self.exprs.value(value, width))
                 case Prefetch(tensor, address):
                     self.file.declare(_PREFETCH)
                     self.code.do(f"NETBAKE_PREFETCH({self.exprs.named[tensor]}, {self.exprs.sum(address)});")
@@ -88,10 +91,14 @@ class _Kernel:
                 case If(condition, inner):
                     with self.exprs.scope(f"if ({self.exprs.value(condition)})"):
                         self.statements(inner)
+                case Allocate(tensor, _, inner) if registers := registers_of(statement):
+                    with self.exprs.scope(), self.code.declaring(*self.exprs.hold(tensor, registers)):
+                        self.statements(inner)
                 case Let() | Allocate():
                     with self.exprs.scope(), self.code.declaring(self.introduce(statement)):
                         self.statements(statement.body)
-            self.exprs.forget_data()
+            if not isinstance(statement, Prefetch):
+                self.exprs.forget_data(statement.tensor if isinstance(statement, Store) else None)
 
     def introduce(self, statement: Let | Allocate) -> str:
         if isinstance(statement, Let):
@@ -105,14 +112,6 @@ class _Kernel:
         else:
             self.code.do(f"{element} *{name} = (void *)((char *)scratch + {self.exprs.value(statement.offset)});")
         return name
-
-    def store(self, store: Store) -> None:
-        (address,), value = store.indices, self.exprs.value(store.value)
-        if isinstance(address, Op) and address.name == "stack":
-            for number, place in enumerate(address.args):
-                self.code.do(f"{self.exprs.element(store.tensor, place)} = {value.lane(number)};")
-        else:
-            self.code.do(f"{self.exprs.element(store.tensor, address, store.width)} = {value};", store.width)
 
     def parallel(self, loop: For) -> None:
         """The body becomes a function of its own, which the runtime calls through a task that unpacks arguments."""

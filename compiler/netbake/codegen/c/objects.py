@@ -2,24 +2,49 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO
 
-from netbake.codegen.c.text import FileText, string, type_of
-from netbake.codegen.data import Blob, ByteOrder
+from netbake.codegen.c.text import FileText, string
+from netbake.codegen.data import MARKER, Blob, ByteOrder, write_segments
+from netbake.errors import NetbakeError
 from netbake.target import Target
+from netbake.target.c_targets import level_flags
 from netbake.target.toolchain import Toolchain
-from netbake.te import dtypes
 from netbake.te.dtypes import Array
 
 # These follow the user's flags: formulas such as exp's rely on each operation being rounded as it is written.
 _EXACT = ("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno")
-_NUMBERS_IN_A_LINE = 16
+# GCC would move each operation of a tile to where its result is used, and then spill. Without that, the first layer of
+# ResNet-18 is 1.4 times as fast on Zen 3. Without the second pass, kernels are as fast and compile sooner.
+_IN_ORDER = ("-fno-tree-ter", "-fno-tree-pre")
+# On Windows, GCC spills wide vectors with instructions that need more alignment than it gives the stack.
+_UNALIGNED_SPILLS = "-Wa,-muse-unaligned-vector-move"
+
+_BLANK = """\
+struct {symbol} {{ unsigned char marker[{marker_bytes}];{zeros} }};
+#if defined(__GNUC__) || defined(__clang__)
+__attribute__((aligned({alignment}){gnu_section}))
+#elif defined(_MSC_VER)
+{msvc_section}__declspec(align({alignment}))
+#elif __STDC_VERSION__ >= 201112L
+_Alignas({alignment})
+#endif
+NETBAKE_HIDDEN const struct {symbol} {symbol} = {{.marker = {{{marker}}}}};
+"""
 
 
 def write_object(path: Path, source: Path, target: Target, cc: Sequence[str]) -> None:
-    Toolchain(cc).compile(source, path, *_EXACT)
+    compiler = Toolchain(cc)
+    flags = [*_EXACT, *level_flags(target, compiler)]
+    if "__GNUC__" in compiler.macros and "__clang__" not in compiler.macros and target.core.lanes(4) > 1:
+        flags += _IN_ORDER
+        if "_WIN64" in compiler.macros and target.core.vector_bytes > 16:
+            flags.append(_UNALIGNED_SPILLS)
+    compiler.compile(source, path, *flags)
 
 
 def byte_order(target: Target, cc: Sequence[str]) -> ByteOrder:
@@ -27,39 +52,46 @@ def byte_order(target: Target, cc: Sequence[str]) -> ByteOrder:
 
 
 def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Sequence[str]) -> None:
-    """Each element is written as an unsigned integer of its width, which keeps every bit in either byte order."""
     source = path.with_name(f"{blob.symbol}.c")
     try:
-        with source.open("w", encoding="ascii") as file:
-            file.write(_data_head(blob))
-            for number, array in enumerate(values):
-                _write_bits(file, f"p{number}", array)
-            file.write("};\n" if any(segment.size for segment in blob.segments) else "0};\n")
-        write_object(path, source, target, cc)
+        source.write_bytes(_blank_source(blob).encode())
+        Toolchain(cc).compile(source, path, "-fno-lto")
     finally:
         source.unlink(missing_ok=True)
+    with path.open("r+b") as file:
+        first, *others = _marked_places(file, blob.size)
+        file.seek(first)
+        file.write(bytes(len(MARKER)))
+        write_segments(file, first, blob.segments, values, byte_order(target, cc))
+        file.flush()
+        with mmap.mmap(file.fileno(), 0) as image:
+            for start in others:
+                image.move(start, first, max(blob.size, len(MARKER)))
 
 
-def _data_head(blob: Blob) -> str:
-    members, end = [], 0
-    for number, segment in enumerate(blob.segments):
-        if segment.offset > end:
-            members.append(f"  uint8_t gap{number}[{segment.offset - end}];")
-        if segment.size:
-            bits, element = f"uint{8 * dtypes.size_of(segment.dtype)}_t", type_of(segment.dtype, in_memory=True)
-            members.append(f"  union {{ {bits} bits[{segment.size}]; {element} values[{segment.size}]; }} p{number};")
-        end = segment.end
-    lines = [str(FileText()), f"struct {blob.symbol} {{", *(members or ["  uint8_t unused;"]), "};"]
-    lines += ["#ifdef __GNUC__", f"__attribute__((aligned({blob.alignment})))", "#endif"]
-    lines += [f"__attribute__((section({string(blob.section)})))"] if blob.section else []
-    return "\n".join([*lines, f"NETBAKE_HIDDEN const struct {blob.symbol} {blob.symbol} = {{\n"])
+def _marked_places(file: BinaryIO, size: int) -> list[int]:
+    """A universal object has one for each architecture. Skipping the zeros keeps them out of memory."""
+    places, length = [], file.seek(0, os.SEEK_END)
+    if length >= max(size, 1):
+        with mmap.mmap(file.fileno(), 0) as image:
+            start = image.find(MARKER, 0)
+            while start >= 0:
+                places.append(start)
+                start = image.find(MARKER, start + max(size, 1))
+    if not places or places[-1] + size > length:
+        hint = "Drop any flag that makes it write something other than machine code."
+        raise NetbakeError("the C compiler's object does not hold the parameters as plain bytes", hint=hint)
+    return places
 
 
-def _write_bits(file: TextIO, member: str, tensor: Array) -> None:
-    if not tensor.size:
-        return
-    bits = tensor.view(f"u{tensor.itemsize}")
-    file.write(f"  .{member} = {{{{\n")
-    for start in range(0, bits.size, _NUMBERS_IN_A_LINE):
-        file.write(",".join(map(hex, bits[start : start + _NUMBERS_IN_A_LINE].tolist())) + ",\n")
-    file.write("  }},\n")
+def _blank_source(blob: Blob) -> str:
+    rest, section = blob.size - len(MARKER), string(blob.section or "")
+    return str(FileText()) + _BLANK.format(
+        symbol=blob.symbol,
+        alignment=blob.alignment,
+        marker=", ".join(map(str, MARKER)),
+        marker_bytes=len(MARKER),
+        zeros=f" unsigned char zeros[{rest}];" if rest > 0 else "",
+        gnu_section=f", section({section})" if blob.section else "",
+        msvc_section=f"#pragma section({section}, read)\n__declspec(allocate({section})) " if blob.section else "",
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,6 @@ import numpy as np
 from netbake.codegen.names import C_TYPES, c_names
 from netbake.te import dtypes
 from netbake.te.expr import Lookup
-
-LANE = "lane"
 
 _PREAMBLE = """\
 #include <stdbool.h>
@@ -26,20 +24,23 @@ _PREAMBLE = """\
 #else
 #define NETBAKE_HIDDEN
 #endif
+#ifdef _MSC_VER
+#define NETBAKE_RESTRICT __restrict
+#else
+#define NETBAKE_RESTRICT restrict
+#endif
 """
 
 
 class Value(NamedTuple):
-    """C text that can be an operand as it is. That of a vector is its element number `LANE`."""
+    """C text that can be an operand as it is. That of a vector is the name of a variable."""
 
     text: str
+    dtype: str = dtypes.INDEX
     lanes: int = 1
 
     def __str__(self) -> str:
         return self.text
-
-    def lane(self, number: int) -> Value:
-        return Value(self.text.replace(f"[{LANE}]", f"[{number}]"))
 
 
 def type_of(dtype: str, *, in_memory: bool = False) -> str:
@@ -87,6 +88,13 @@ class FileText:
             self._tables[key] = self.constant(type_of(lookup.dtype), entries)
         return self._tables[key]
 
+    def macro(self, name: str, params: str, forms: Sequence[tuple[str, str]], otherwise: str) -> str:
+        """Defines it as the first of the forms whose condition holds for the preprocessor."""
+        head = f"#define {(name := f'NETBAKE_{name.upper()}')}({params})"
+        choices = "".join(f"#{'elif' if n else 'if'} {test}\n{head} {text}\n" for n, (test, text) in enumerate(forms))
+        self.declare(f"{choices}#else\n{head} {otherwise}\n#endif" if forms else f"{head} {otherwise}")
+        return name
+
     def _magnitude(self, value: float, dtype: str) -> str:
         if not math.isfinite(value):
             self.declare("#include <math.h>")
@@ -111,23 +119,13 @@ class FunctionText:
         self._count += 1
         return f"{c_names([hint.lower()])[0]}_{self._count}" if hint else f"v{self._count}"
 
-    def do(self, statement: str, lanes: int = 1) -> None:
-        each = f"for (int {LANE} = 0; {LANE} < {lanes}; {LANE}++) " if lanes > 1 else ""
-        self._lines.append(f"{'  ' * self._depth}{each}{statement}")
+    def do(self, statement: str) -> None:
+        self._lines.append(f"{'  ' * self._depth}{statement}")
 
-    def variable(self, dtype: str, lanes: int = 1) -> Value:
-        name = self.fresh()
-        self.do(f"{type_of(dtype)} {name}{f'[{lanes}]' if lanes > 1 else ''};")
-        return Value(f"{name}[{LANE}]" if lanes > 1 else name, lanes)
-
-    def let(self, dtype: str, text: str, lanes: int = 1) -> Value:
+    def let(self, dtype: str, text: str) -> Value:
         """Each result gets a variable, which also rounds away any excess precision."""
-        if lanes == 1:
-            self.do(f"{type_of(dtype)} {(name := self.fresh())} = {text};")
-            return Value(name)
-        result = self.variable(dtype, lanes)
-        self.do(f"{result} = {text};", lanes)
-        return result
+        self.do(f"{type_of(dtype)} {(name := self.fresh())} = {text};")
+        return Value(name, dtype)
 
     @contextlib.contextmanager
     def block(self, head: str = "") -> Iterator[None]:
@@ -142,7 +140,7 @@ class FunctionText:
         """Marks as unused, for the sake of warnings, those of the names that the statements inside never read."""
         start = len(self._lines)
         yield
-        reads = " ".join(re.sub(r"^\s*(for \(int [^)]*\) )?\w+\[", "", line) for line in self._lines[start:])
+        reads = " ".join(re.sub(r"^\s*\w+(\[| = )", "", line) for line in self._lines[start:])
         words = set(re.findall(r"\w+", reads))
         self._lines[start:start] = [f"{'  ' * self._depth}(void){name};" for name in names if name not in words]
 

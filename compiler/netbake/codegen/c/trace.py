@@ -32,4 +32,4 @@ def call_action(exprs: Expressions, trace: Traced, target: Target) -> tuple[Valu
     code.do(f"struct netbake_value {args}[] = {{{', '.join(values)}}};")
     texts = ", ".join(map(string, (call.action, call.target, call.keys)))
     status = code.let("int32", f"netbake_trace_for(frame, {texts}, {args}, {len(values)})")
-    return status, Value(f"{args}[{len(values) - 1}].as.{trace.dtype}")
+    return status, Value(f"{args}[{len(values) - 1}].as.{trace.dtype}", trace.dtype)

@@ -8,13 +8,11 @@ from typing import Any
 
 import llvmlite.binding as binding
 
-from netbake.codegen.data import Blob, ByteOrder, write_segments
+from netbake.codegen.data import MARKER, Blob, ByteOrder, write_segments
 from netbake.codegen.llvm import elf, footprint
 from netbake.codegen.llvm.text import ModuleText, quoted
 from netbake.target import Target, llvm
 from netbake.te.dtypes import Array
-
-_MARKER = b"\x01netbake params\x02"
 
 
 def optimized_module(text: str, target: Target) -> Any:
@@ -41,30 +39,29 @@ def byte_order(target: Target, cc: Sequence[str]) -> ByteOrder:
 
 
 def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Sequence[str]) -> None:
-    """LLVM is slow with large constants, so it emits only zeros behind a marker, and we write over them."""
-    size = blob.segments[-1].end if blob.segments else 0
+    size = blob.size
     gap = max(size // elf.PAGE_BYTES - 1, 0) * elf.PAGE_BYTES
     blank = blank_object(blob, size - gap, target)
     if gap and not blank.startswith(elf.MAGIC):
         blank, gap = blank_object(blob, size, target), 0
-    start = blank.index(_MARKER)
+    start = blank.index(MARKER)
     if gap:
         blank = elf.with_gap(blank, start, gap)
     with path.open("wb") as file:
         file.write(blank[:start])
-        file.seek(start + len(_MARKER) + gap)
-        file.write(memoryview(blank)[start + len(_MARKER) :])
+        file.seek(start + len(MARKER) + gap)
+        file.write(memoryview(blank)[start + len(MARKER) :])
         del blank
         write_segments(file, start, blob.segments, values, byte_order(target, cc))
 
 
 def blank_object(blob: Blob, size: int, target: Target) -> bytes:
-    marker, zeros = f"[{len(_MARKER)} x i8]", f"[{max(size - len(_MARKER), 0)} x i8]"
+    marker, zeros = f"[{len(MARKER)} x i8]", f"[{max(size - len(MARKER), 0)} x i8]"
     section = f", section {quoted(blob.section)}" if blob.section else ""
     text = ModuleText(target)
     text.definitions.append(
         f"@{blob.symbol} = hidden constant <{{{marker}, {zeros}}}> "
-        f"<{{{marker} c{quoted(_MARKER)}, {zeros} zeroinitializer}}>{section}, align {blob.alignment}"
+        f"<{{{marker} c{quoted(MARKER)}, {zeros} zeroinitializer}}>{section}, align {blob.alignment}"
     )
     return _emit(binding.parse_assembly(str(text)), target)
 
