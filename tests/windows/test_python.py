@@ -57,7 +57,7 @@ def test_it_builds_what_linux_builds(python, models, tmp_path):
 
     (tmp_path / "SConstruct").write_text(SCONSTRUCT, encoding="utf-8")
     (models / "SConscript").write_text(SCONSCRIPT)
-    scons, archive = ["-m", "SCons", "-Q", "-j2", f"//{MODELS}:digits"], tmp_path / "build" / "libdigits.a"
+    scons, archive = ["-m", "SCons", "-Q", "-j2", f"//{MODELS}:digits"], tmp_path / "build" / "digits.lib"
     assert "codegen" in steps(python.run(*scons, cwd=tmp_path))
     assert archive.read_bytes() == made[tmp_path / "out" / "a b" / archive.name]
     assert steps(python.run(*scons, cwd=tmp_path)) == set()
