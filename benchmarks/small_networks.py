@@ -1,4 +1,4 @@
-"""Two small published networks, with the layers and shapes of their makers' ONNX files but seeded weights."""
+"""Small published networks, with the layers and shapes of their makers' ONNX files but seeded weights."""
 
 from __future__ import annotations
 
@@ -25,6 +25,17 @@ def go1_policy() -> onnx.ModelProto:
         x = net.op("Gemm", x, weight, net.weight(f"dense{layer}.bias", (cout,), std=0.05))
     net.op("Tanh", net.op("Split", x, axis=-1, outputs=["means", "spreads"]), outputs=["continuous_actions"])
     return net.model({"obs": (1, 48)}, {"continuous_actions": (1, 12)})
+
+
+def mnist() -> onnx.ModelProto:
+    """The digit classifier mnist-8 of the ONNX model zoo."""
+    net, x = Net(), "image"
+    for layer, (cin, cout, pool) in enumerate([(1, 8, 2), (8, 16, 3)]):
+        x = net.op("Relu", net.conv(x, f"conv{layer}", cin, cout, 5, bias=True))
+        x = net.op("MaxPool", x, kernel_shape=[pool] * 2, strides=[pool] * 2)
+    weight, bias = net.weight("head.weight", (10, 256)), net.weight("head.bias", (10,), std=0.05)
+    net.op("Gemm", net.op("Flatten", x), weight, bias, transB=1, outputs=["scores"])
+    return net.model({"image": (1, 1, 28, 28)}, {"scores": (1, 10)})
 
 
 def ultraface_rfb320() -> onnx.ModelProto:

@@ -32,6 +32,7 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "minilm_int8": lambda path: onnx.save(networks.minilm("onnx/model_quantized.onnx"), path),
     "ultraface_rfb320": lambda path: onnx.save(small_networks.ultraface_rfb320(), path),
     "go1_policy": lambda path: onnx.save(small_networks.go1_policy(), path),
+    "mnist": lambda path: onnx.save(small_networks.mnist(), path),
     "silero_vad_16k": partial(
         from_wheel,
         "silero-vad==6.2.3",  # 6.3 lacks this file
