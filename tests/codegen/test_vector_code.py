@@ -34,6 +34,7 @@ TARGETS = {
     "x86-64": Syntax(r"mulps\s.*%xmm"),
     "aarch64": Syntax(r"fml[as]\s+v\d+\.4s"),
     HELIUM: Syntax(r"v(fma|mul)\.f32\s+q", r"v(fma|mul|mla)\.f32"),
+    "armhf -mattr=+neon": Syntax(r"v(mla|mul)\.f32\s+q", r"v(mul|mla)\.f32"),
     "llvm -mtriple=wasm32-wasi -mattr=+simd128": Syntax(r"f32x4\.mul", r"f32(x4)?\.mul"),
 }
 
@@ -106,6 +107,12 @@ def faults(loops, syntax):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_hot_loops_multiply_whole_vectors_and_do_not_spill(family, target, tmp_path):
     assert faults(innermost_loops(family, target, tmp_path), TARGETS[target]) == []
+
+
+def test_webassembly_folds_the_constants_of_addresses_into_its_loads(tmp_path):
+    loops = innermost_loops("matrix product", "wasm32-wasi -mattr=+simd128", tmp_path)
+    offsets = re.findall(r"v128\.load32_splat\s+(\d+)", max(loops, key=lambda loop: loop.count("f32x4.mul")))
+    assert sorted(map(int, offsets)) == [row * 384 * 4 for row in range(4)]
 
 
 @pytest.mark.parametrize("target", ["x86-64-v3", "aarch64"])

@@ -81,13 +81,15 @@ class Machine(NamedTuple):
     flags: tuple[str, ...] = ()
     emulator: tuple[str, ...] = ()
     byte_order: str = "<"
+    compiler: str = "gcc"
+    archiver: str = "ar"
 
     def tool(self, name):
         return needs.program(self.prefix + name)
 
     @property
     def cc(self):
-        return [self.tool("gcc"), *self.flags]
+        return [self.tool(self.compiler), *self.flags]
 
     def target(self, kind):
         """On x86-64, "c" by itself would compile each kernel for three levels."""
@@ -140,7 +142,7 @@ def runtime_archive(machine=HOST):
     folder = Path(tempfile.mkdtemp(dir=_workshop().name))
     flags = ["-Os"] if machine == CORTEX_M4 else ["-O1", "-fPIC"]
     run(*machine.cc, *STRICT_C, *flags, "-I", runtime_folder() / "include", "-c", *runtime_sources(), cwd=folder)
-    run(machine.tool("ar"), "rcs", folder / "libnetbake.a", *sorted(folder.glob("*.o")))
+    run(machine.tool(machine.archiver), "rcs", folder / "libnetbake.a", *sorted(folder.glob("*.o")))
     return folder / "libnetbake.a"
 
 

@@ -60,17 +60,21 @@ class Step(NamedTuple):
 
     def tiles(self, whole: Size, registers: int) -> Iterator[Size]:
         """Those that fit the registers, beside the operands that rows share and a few temporaries."""
-        spare = 1 + (not (self.is_fused and current_core().has_fma)) + 2 * (self.is_fused and self.cost > 1)
+        core = current_core()
+        spare = 1 + (not (self.is_fused and core.has_fma)) + 2 * (self.is_fused and self.cost > 1)
         if not self.is_dot and any(operand.by_column and operand.by_row for operand in self.operands):
-            spare = max(spare, int(registers * WINDOW_REGISTERS))
+            spare = max(spare, registers // 2 if core.loads_first else int(registers * WINDOW_REGISTERS))
         widest = registers - spare
+        # Other compilers pass the rows' operands through one spare register in turn.
+        each_row = sum(x.registers for x in self.operands if x.by_row and not x.by_column) * core.loads_first
+        spare -= each_row > 0
         if self.registers is not None:
             # Even in one row, LLVM holds each word of weights until both of its halves are used.
             registers, spare, widest = self.registers, 0, self.registers // max(self.operands[-1].registers, 1)
         for vectors in (1, 2, 4) if self.is_dot else range(1, 9):
             held = sum(x.registers * (vectors if x.by_column else 1) for x in self.operands if not x.by_row)
             if vectors <= whole[1] and vectors <= max(widest, 1):
-                most = min(max((registers - held - spare) // vectors, 1), whole[0], MAX_ROWS)
+                most = min(max((registers - held - spare) // (vectors + each_row), 1), whole[0], MAX_ROWS)
                 yield from ((rows, vectors) for rows in range(1, most + 1))
 
     def wide_tiles(self, whole: Size, registers: int) -> Iterator[Size]:

@@ -12,7 +12,7 @@ PRIMITIVES = ("high_product", "rounding_shift")
 
 def spelled(op: Op, target: Target) -> Expr | None:
     keys = {*target.implied_keys} if target.kind == "llvm" and op.lanes > 1 else set()
-    if "helium" in keys or {"arm64", "neon"} <= keys:
+    if keys & {"helium", "neon32"} or {"arm64", "neon"} <= keys:
         return None
     a, b = op.args
     if op.name == "high_product":

@@ -104,9 +104,9 @@ def schedule_kernels(
     done: dict[str, Scheduled] = {}
 
     def schedule(kernel: Kernel, given: Mapping[int, View]) -> Scheduled:
-        key = json.dumps([function_to_json(kernel.function), {n: view.dims for n, view in given.items()}])
-        if key not in done:
-            targets = [variant.for_kernel(kernel.function) for variant in variants]
+        targets = [variant.for_kernel(kernel) for variant in variants]
+        views = {n: view.dims for n, view in given.items()}
+        if (key := json.dumps([function_to_json(kernel.function), views, [*map(str, targets)]])) not in done:
             with blame(layer=kernel.layers[0] if kernel.layers else ""):
                 done[key] = _schedule(kernel, targets, goal, given, records)
         return done[key]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from netbake.errors import NetbakeError
-from netbake.passes.kernels import Kernels
+from netbake.passes.kernels import Kernel, Kernels
 from netbake.target import Target
 from netbake.target.machine import X86_LEVELS, X86_VNNI
 from netbake.te import Expr, Function, dtypes
@@ -20,8 +20,17 @@ class VariantTargets(NamedTuple):
     target: Target
     plain: Target
 
-    def for_kernel(self, function: Function) -> Target:
-        return self.target if has_integer_product(function) else self.plain
+    def for_kernel(self, kernel: Kernel) -> Target:
+        target = self.target if has_integer_product(kernel.function) else self.plain
+        # The vectors of 32-bit NEON count subnormal numbers as zero in every mode. The scalar unit keeps them.
+        if "neon32" in target.implied_keys and not kernel.flushes and _computes_with_floats(kernel.function):
+            return Target({**json.loads(target.as_json()), "mattr": [*target.features, "-neon"]})
+        return target
+
+
+def _computes_with_floats(function: Function) -> bool:
+    nodes = (node for block in function.blocks for node in block.body.walk())
+    return any(child.dtype in dtypes.FLOATS for node in nodes for child in node.children)
 
 
 def has_integer_product(function: Function) -> bool:

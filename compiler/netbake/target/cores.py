@@ -49,8 +49,9 @@ class Dot(NamedTuple):
 
 @dataclass(frozen=True)
 class Core:
-    """A target has the row's key if `evidence` matches what LLVM makes of the probe in llvm.py, or if -keys lists it.
+    """A target has the row's key if `evidence` matches, or if -keys lists it.
 
+    The evidence is a line of the target's features, and then what LLVM makes of the probe in llvm.py.
     With no vector unit, a register holds one float. Rates and latencies are those of the vendors' optimisation guides.
     """
 
@@ -59,6 +60,7 @@ class Core:
     caches: Caches | None = USUAL_CACHES
     has_fma: bool = True
     has_masks: bool = False  # for loading and storing part of a vector
+    loads_first: bool = False  # its compiler moves all the loads of a loop's body ahead of the arithmetic
     per_cycle: int = 2  # multiply-adds, and also loads
     latency: int = 4  # of a multiply-add
     division_cost: int = 6  # in multiply-adds
@@ -103,7 +105,10 @@ _SMLAD = Dot("smlad", (ANY_BYTE, ANY_BYTE), 4)  # twice, on the even and the odd
 _AVX512 = Core(64, 32, Caches(level2_bytes=1 << 20, level3_bytes=4 << 20), has_masks=True, dots=(_PMADDWD, _PMADDUBSW))
 # In benchmarks/microcontrollers.py, two steps take 2% to 13% fewer instructions on Cortex-M4. With four, most spill.
 _CORTEX_M = Core(4, 32, None, per_cycle=1, latency=3, division_cost=14, integer_steps=2)
+# With tiles for all 16 registers, LLVM spills. It divides lane by lane.
+_NEON32 = Core(16, 15, per_cycle=1, division_cost=28, dots=(_SMLAL,))
 _M_PROFILE = r"\.eabi_attribute\s+7, 77(?s:.*)"
+_NEON32_UNIT = rf"\A(?!(?s:.*){_M_PROFILE})(?s:.*)v(mla|fma|mul)\.f32\s+q"
 
 # The most specific first. A target runs on the row of its first key that has one.
 CORES = {
@@ -116,8 +121,10 @@ CORES = {
     "sse": Core(16, 16, has_fma=False, dots=(_PMADDWD,), evidence=r"mulps|vfmadd\w+ps"),
     "sdot": Core(16, 32, dots=(_SDOT,), evidence=r"\ssdot\b"),
     "neon": Core(16, 32, dots=(_SMLAL,), evidence=r"fmla\S*\s+v\d+|fmla\.4s"),
-    # An engine maps these onto SSE's registers, or onto more.
-    "simd128": Core(16, 16, has_fma=False, dots=(_WASM_DOT,), evidence=r"f32x4\."),
+    "neon32-sdot": replace(_NEON32, dots=(_SDOT,), evidence=r"\A(?=.*\+dotprod(?!.*-dotprod))" + _NEON32_UNIT),
+    "neon32": replace(_NEON32, evidence=_NEON32_UNIT),
+    # As V8 runs it on x86-64, where it keeps one register for itself. Other processors have at least as many.
+    "simd128": Core(16, 15, has_fma=False, loads_first=True, dots=(_WASM_DOT,), evidence=r"f32x4\."),
     "helium-fp": replace(
         _CORTEX_M, vector_bytes=16, registers=8, dots=(_VMLAVA,), evidence=_M_PROFILE + r"v(fma|mul)\.f32\s+q"
     ),

@@ -150,12 +150,14 @@ def dot_lanes(machine: Machine) -> dict[str, int]:
     )
     keys = {*implied_keys(machine)}
     needs = {("sdot", 4): {"sdot", "arm64"}, ("smlad", 1): {"dsp"}, ("vmlava", 1): {"helium"}}
+    needs |= {("i32x4.dot_i16x8_s", 4): {"simd128"}, ("vsdot", 4): {"neon32-sdot"}, ("vmlal", 4): {"neon32"}}
     others = dict(instruction for instruction, needed in needs.items() if needed <= keys)
     return {name: count for count, name in found} | others
 
 
 def implied_keys(machine: Machine) -> tuple[str, ...]:
-    cores = [key for key, core in CORES.items() if core.evidence and re.search(core.evidence, _probed(machine))]
+    evidence = f"{','.join(machine.all_features)}\n{_probed(machine)}"
+    cores = [key for key, core in CORES.items() if core.evidence and re.search(core.evidence, evidence)]
     return (*cores, *(key for key, pattern in _FAMILIES.items() if re.match(pattern, machine.architecture)))
 
 

@@ -37,6 +37,7 @@ _V3 = r"sse3|ssse3|sse4(\.\d)?|popcnt|avx2?|fma|f16c|bmi2?|lzcnt|movbe|xsave"
 _X86_DENIALS = {"x86-64-v3": f"-mno-({_V3})", "x86-64-v4": f"-mno-({_V3}|avx512(f|bw|cd|dq|vl))"}
 _ARM64_FEATURES = {"neon": "__ARM_NEON", "dotprod": "__ARM_FEATURE_DOTPROD", "i8mm": "__ARM_FEATURE_MATMUL_INT8"}
 _ARM64_OTHERS = {"sve": "__ARM_FEATURE_SVE", "fullfp16": "__ARM_FEATURE_FP16_SCALAR_ARITHMETIC"}
+_NEON32_FEATURES = {name: _ARM64_FEATURES[name] for name in ("neon", "dotprod")}
 _ARM_OTHERS = {"dsp": "__ARM_FEATURE_DSP", "mve": "__ARM_FEATURE_MVE"}
 _RISCV_FEATURES = {"m": "__riscv_mul", "a": "__riscv_atomic", "c": "__riscv_compressed", "e": "__riscv_32e"}
 
@@ -168,7 +169,7 @@ def _arm(compiler: Toolchain, system: str) -> str:
     helium = int(macros.get("__ARM_FEATURE_MVE", "0"), 0)  # 1 for integers, 3 for floats too
     if precisions:
         unit = "vfp4d16" if "__ARM_FEATURE_FMA" in macros else "vfp3d16" if version > 6 else "vfp2"
-        features += [f"+{unit}" if precisions & 8 else f"+{unit}sp", *(["+neon"] if "__ARM_NEON" in macros else [])]
+        features += [f"+{unit}" if precisions & 8 else f"+{unit}sp", *_present(_NEON32_FEATURES, macros)]
     if helium:
         features.append("+mve.fp" if helium & 2 else "+mve")  # its registers carry floats even with no unit for them
     elif not precisions:

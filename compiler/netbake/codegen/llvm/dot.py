@@ -19,8 +19,12 @@ _INTRINSICS = {
         8: "llvm.x86.avx2.pmadd.ub.sw",
         16: "llvm.x86.avx512.pmaddubs.w.512",
     },
+    "i32x4.dot_i16x8_s": {4: "llvm.wasm.dot"},
     "sdot": {4: "llvm.aarch64.neon.sdot.v4i32.v16i8"},
+    "vsdot": {4: "llvm.arm.neon.sdot.v4i32.v16i8"},
 }
+# The instructions of each group do the same, on different machines.
+_OF_PAIRS, _OF_SIGNED_BYTES = ("pmaddwd", "i32x4.dot_i16x8_s"), ("sdot", "vsdot")
 
 
 class _Factor(NamedTuple):
@@ -56,30 +60,48 @@ class DotEmitter:
         are_bytes, is_vector = a.dtype in dtypes.BYTES and b.dtype in dtypes.BYTES, self.lanes > 1
         if "vpdpbusd" in self.widths and is_vector and types == ("uint8", "int8") and group in (1, 4):
             return self.call("vpdpbusd", total, self.in_words(a), self.in_words(b))
-        if "sdot" in self.widths and is_vector and types == ("int8", "int8") and group == 4:
-            return self.call("sdot", total, self.in_words(a), self.in_words(b))
+        of_pairs, of_signed_bytes = self.available(_OF_PAIRS), self.available(_OF_SIGNED_BYTES)
+        if of_signed_bytes and types == ("int8", "int8") and group == 4:
+            return self.call(of_signed_bytes, total, self.in_words(a), self.in_words(b))
         if "smlad" in self.widths and not is_vector and are_bytes and group == 4:
             for pair in zip(self.unpacked(a), self.unpacked(b), strict=True):
                 total = self.code.call("i32", "llvm.arm.smlad", [*pair, total])
             return total
-        if "pmaddwd" in self.widths and is_vector and group == 1:
+        if of_pairs and group == 1:
             # The other half of each word must be zero in one of them.
             words = self.in_words(b) if a.dtype == "uint8" else self.low_half(self.in_words(b))
-            terms = [self.call("pmaddwd", self.in_words(a), words)]
-        elif "pmaddwd" in self.widths and is_vector:
+            terms = [self.call(of_pairs, self.in_words(a), words)]
+        elif of_pairs:
             pairs = zip(self.in_pairs(first, are_bytes), self.in_pairs(second, are_bytes), strict=True)
-            terms = [self.call("pmaddwd", *pair) for pair in pairs]
+            terms = [self.call(of_pairs, *pair) for pair in pairs]
+        elif self.available(["vmlal"]):
+            for n in range(group):
+                total = self.long_products(total, self.member(a, n, "int16"), self.member(b, n, "int16"))
+            return total
         else:
-            members = [(self.member(a, n), self.member(b, n)) for n in range(group)]
+            members = [(self.member(a, n, "int32"), self.member(b, n, "int32")) for n in range(group)]
             terms = [self.code.let(self.words, f"mul {x}, {y.name}") for x, y in members]
         for term in terms:
             total = self.code.let(self.words, f"add {total}, {term.name}")
         return total
 
+    def available(self, instructions: Sequence[str]) -> str | None:
+        """The one that the machine has, if the result is a vector."""
+        return next((name for name in instructions if name in self.widths and self.lanes > 1), None)
+
     def in_halves(self, a: _Factor, b: _Factor, total: Value) -> Value:
         shorts = vector_of("i16", 2 * self.lanes)
         pairs = self.bitcast(self.call("pmaddubsw", self.in_words(a), self.in_words(b)), shorts)
         return self.bitcast(self.code.let(shorts, f"add {self.bitcast(total, shorts)}, {pairs.name}"), self.words)
+
+    def long_products(self, total: Value, a: Value, b: Value) -> Value:
+        """On 32-bit Arm, LLVM finds vmlal only if it is given the multiplication."""
+
+        def piece(words: Value, *shorts: Value) -> Value:
+            products = self.code.call(words.type, "llvm.arm.neon.vmulls.v4i32", shorts)
+            return self.code.let(words.type, f"add {words}, {products.name}")
+
+        return self.code.in_pieces([total, a, b], self.lanes, 4, piece)
 
     def unpacked(self, x: _Factor) -> Iterable[Value]:
         """The even and the odd bytes of a word, as two int16 each."""
@@ -123,11 +145,12 @@ class DotEmitter:
     def factor(self, expr: Expr) -> _Factor:
         return _Factor(self.value_of(expr), expr.dtype, expr.lanes)
 
-    def member(self, x: _Factor, number: int) -> Value:
-        """One member of each group, in int32."""
+    def member(self, x: _Factor, number: int, dtype: str) -> Value:
+        """One member of each group, widened to `dtype`."""
         if self.group > 1:
             x = self.pick(x, range(number, x.lanes, self.group))
-        return self.in_words(x, "int32")
+        value = self.extended(x, dtype)
+        return value if x.lanes == self.lanes else self.code.broadcast(value, self.lanes)
 
     def in_words(self, x: _Factor, dtype: str = "") -> Value:
         """Each group in 32 bits, as integers of type `dtype`. A group of one is widened to fill them."""
@@ -174,7 +197,7 @@ class DotEmitter:
         widest = self.widths["pmaddwd" if instruction == "pmaddubsw" else instruction]
         widths = [lanes for lanes in _INTRINSICS[instruction] if lanes <= widest]
         width = next((lanes for lanes in widths if lanes >= self.lanes), widths[-1])
-        factors = vector_of("i16", 2 * width) if instruction == "pmaddwd" else vector_of("i8", 4 * width)
+        factors = vector_of("i16", 2 * width) if instruction in _OF_PAIRS else vector_of("i8", 4 * width)
 
         def piece(*words: Value) -> Value:
             operands = [*words[:-2], *(self.bitcast(factor, factors) for factor in words[-2:])]

@@ -60,14 +60,15 @@ class Expressions:
         self.masked = masked
         self.named: dict[Tensor | Expr, Value] = {}  # pointers, counters and scalar arguments
         self._positions: dict[object, Value] = {}  # what counters alone decide
+        self._anchors: dict[object, tuple[int, Value]] = {}
         self._data: dict[Expr, Value] = {}
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """What is computed in a branch or a loop is not there after it."""
-        saved = dict(self.named), dict(self._positions), dict(self._data)
+        saved = dict(self.named), dict(self._positions), dict(self._anchors), dict(self._data)
         yield
-        self.named, self._positions, self._data = saved
+        self.named, self._positions, self._anchors, self._data = saved
 
     def forget_data(self) -> None:
         self._data = {}
@@ -95,7 +96,22 @@ class Expressions:
             start = self.code.offset(self.named[tensor], element, self.value(index.combine(terms.items())))
             if not address.reads_data:
                 self._positions[key] = start
+        if self.module.is_wasm and terms and not address.reads_data:
+            return self._after_anchor(key, start, element, offset)
         return self.code.offset(start, element, self.module.size(offset))
+
+    def _after_anchor(self, key: object, start: Value, element: str, offset: int) -> Value:
+        """WebAssembly's accesses take a constant offset, but only one that is known not to wrap around.
+
+        That holds from one accessed address up to another. LLVM's strength reduction would forget it, so the lower
+        address, the anchor, passes through an intrinsic that does nothing and is dropped after that pass.
+        """
+        if key not in self._anchors or offset < self._anchors[key][0]:
+            address = self.code.offset(start, element, self.module.size(offset))
+            self._anchors[key] = offset, self.code.call("ptr", "llvm.strip.invariant.group.p0", [address])
+        lowest, anchor = self._anchors[key]
+        distance = self.module.size(offset - lowest)
+        return self.code.let("ptr", f"getelementptr inbounds nuw {element}, {anchor}, {distance}")
 
     def lane(self, vector: Value, number: int) -> Value:
         return self.code.let(vector.type.split(" x ")[1][:-1], f"extractelement {vector}, i32 {number}")

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from netbake.codegen.llvm.text import FunctionText, Value, vector_of
 
+_HIGH_PRODUCTS = {
+    "helium": "llvm.arm.mve.vqrdmulh.v4i32",
+    "neon32": "llvm.arm.neon.vqrdmulh.v4i32",
+    "neon": "llvm.aarch64.neon.sqrdmulh.v4i32",
+}
+_ROUNDING_SHIFTS = {"neon32": "llvm.arm.neon.vrshifts.v4i32", "neon": "llvm.aarch64.neon.srshl.v4i32"}
+
 
 def high_product(code: FunctionText, a: Value, b: Value, lanes: int) -> Value:
     keys = code.module.target.implied_keys
     if "x86" not in keys:
-        name = "llvm.arm.mve.vqrdmulh.v4i32" if "helium" in keys else "llvm.aarch64.neon.sqrdmulh.v4i32"
+        name = next(name for key, name in _HIGH_PRODUCTS.items() if key in keys)
         return code.in_pieces([a, b], lanes, 4, lambda x, y: code.call(x.type, name, [x, y]))
     # pmuldq multiplies the even lanes where they lie.
     longs, halves = vector_of("i64", lanes // 2), []
@@ -22,14 +29,14 @@ def high_product(code: FunctionText, a: Value, b: Value, lanes: int) -> Value:
 
 def rounding_shift(code: FunctionText, x: Value, amount: Value, lanes: int) -> Value:
     """ARM's shift sends ties up, so a negative number first loses one, unless nothing is shifted out."""
-    is_helium = "helium" in code.module.target.implied_keys
+    keys = code.module.target.implied_keys
 
     def piece(x: Value, amount: Value) -> Value:
         left = code.let(x.type, f"sub {x.type} zeroinitializer, {amount.name}")
         fix = code.let(x.type, f"ashr {code.let(x.type, f'and {x}, {left.name}')}, splat (i32 31)")
         fixed = code.call(x.type, "llvm.sadd.sat.v4i32", [x, fix])
-        if not is_helium:
-            return code.call(x.type, "llvm.aarch64.neon.srshl.v4i32", [fixed, left])
+        if "helium" not in keys:
+            return code.call(x.type, next(name for key, name in _ROUNDING_SHIFTS.items() if key in keys), [fixed, left])
         saturates, rounds, is_unsigned = (Value("i32", flag) for flag in "010")
         return code.call(x.type, "llvm.arm.mve.vshl.vector.v4i32.v4i32", [fixed, left, saturates, rounds, is_unsigned])
 

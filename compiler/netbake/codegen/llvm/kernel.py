@@ -77,6 +77,8 @@ class _Kernel:
                 self.keep_failure(status)
             case Store():
                 self.store(statement)
+            case Prefetch() if self.module.is_wasm:
+                pass  # it has no such instruction, and the address may lie past the tensor
             case Prefetch(tensor, address):
                 to_read_from_level2 = [Value("i32", "0"), Value("i32", "2"), Value("i32", "1")]
                 self.code.call("void", "llvm.prefetch.p0", [self.exprs.pointer(tensor, address), *to_read_from_level2])

@@ -44,6 +44,7 @@ class ModuleText:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.size_type = f"i{llvm.pointer_bits(target.machine)}"
+        self.is_wasm = target.architecture.startswith("wasm")
         self.definitions: list[str] = []
         self._declarations: dict[str, str] = {}
         self._constants: dict[str, str] = {}
