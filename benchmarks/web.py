@@ -55,6 +55,7 @@ def main(
     rounds: Annotated[int, typer.Option(help="Turns that each contender gets.")] = 30,
     int8: Annotated[bool, typer.Option(help="Time the models' int8 forms, as benchmarks/int8.py has them.")] = False,
 ) -> None:
+    names = models or (INT8_MODELS if int8 else MODELS)
     try:
         subjects = [
             forms_of(name).int8 if int8 else suite.subject(name) for name in models or (INT8_MODELS if int8 else MODELS)
