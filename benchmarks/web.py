@@ -57,9 +57,7 @@ def main(
 ) -> None:
     names = models or (INT8_MODELS if int8 else MODELS)
     try:
-        subjects = [
-            forms_of(name).int8 if int8 else suite.subject(name) for name in models or (INT8_MODELS if int8 else MODELS)
-        ]
+        subjects = [forms_of(name).int8 if int8 else suite.subject(name) for name in names]
     except Unavailable as error:
         sys.exit(str(error))
     packages = install_peer()
