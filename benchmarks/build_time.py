@@ -135,6 +135,13 @@ def large_builds(bench: Bench, megabytes: int) -> Iterator[Row]:
         with bench.sources(partial(write, megabytes=megabytes, tensors=3)) as sources:
             size, cost = (sources / f"model{kind}").stat().st_size, bench.run(SCONS, sources)
         yield Row(f"three tensors in {kind}, memory", cost.peak_bytes / 1e6, "the file", size / 1e6, "MB", limit=3)
+    # A narrow layer's build stands for the interpreter and its libraries.
+    peaks = []
+    for channels in (32, 1536):
+        with bench.sources(partial(synthetic.wide_convolution, channels=channels)) as sources:
+            size = (sources / "model.onnx").stat().st_size
+            peaks.append(bench.run(SCONS, sources).peak_bytes)
+    yield Row("one Winograd layer, extra memory", (peaks[1] - peaks[0]) / 1e6, "the file", size / 1e6, "MB", limit=3)
 
 
 def deep_builds(bench: Bench, layers: int) -> Iterator[Row]:

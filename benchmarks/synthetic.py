@@ -64,6 +64,12 @@ def large_onnx(folder: Path, megabytes: int, tensors: int) -> str:
     return _onnx(folder, [1, width], nodes, {f"{value}.weight": (width, width) for value in values[1:]})
 
 
+def wide_convolution(folder: Path, channels: int) -> str:
+    """It takes Winograd's algorithm, whose parameters are four times its weights."""
+    nodes = [onnx.helper.make_node("Conv", ["x", "weight"], ["y"], pads=[1] * 4)]
+    return _onnx(folder, [1, channels, 56, 56], nodes, {"weight": (channels, channels, 3, 3)})
+
+
 def _width(megabytes: int, tensors: int) -> int:
     return math.isqrt(megabytes * 10**6 // 4 // tensors)
 

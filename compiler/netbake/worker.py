@@ -114,10 +114,15 @@ class Worker:
             pass
 
 
-def serve(module: str, sandbox: str) -> None:
+def prepare_process() -> None:
+    """For a process that only runs the compiler, before it loads NumPy."""
     gc.set_threshold(500_000)  # the compiler makes many small objects, and few cycles
     # The caller decides how many cores to use, and idle BLAS threads spin on the ones that others need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def serve(module: str, sandbox: str) -> None:
+    prepare_process()
     with contextlib.suppress(ImportError):
         import resource
 

@@ -5,6 +5,8 @@ Those functions import the compiler when they run, so that `--help` loads neithe
 
 from __future__ import annotations
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -21,6 +23,7 @@ from netbake.cli.init import init
 from netbake.cli.inspect import inspect
 from netbake.cli.terminal import reporting
 from netbake.cli.tune import tune
+from netbake.worker import prepare_process
 
 COMMANDS = (init, inspect, compile, compare, tune, cache, cmake_dir)
 
@@ -49,6 +52,9 @@ def _netbake(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # the process is ours
+        prepare_process()
+        atexit.register(gc.freeze)  # so that Python does not search all objects for cycles as it ends
     # Build tools stop their commands with SIGTERM. Unwinding removes the temporary files.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

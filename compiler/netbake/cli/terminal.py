@@ -10,10 +10,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
 from netbake.errors import NetbakeError, NetbakeWarning
 
 _WIDTH_OF_A_PIPE = 10_000  # a row stays on one line, for grep
@@ -24,18 +20,21 @@ def plain(text: object) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], str(text))
 
 
-def console() -> Console:
-    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE)
-
-
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Sequence[str] = ()) -> None:
     """The columns whose headings are among `numbers` are set to the right."""
+    from rich import box  # it is slow to load, and builds print no table
+    from rich.console import Console
+    from rich.table import Table
+
+    output = Console(
+        markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE
+    )
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
         table.add_column(heading, justify="right" if heading in numbers else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(plain, row))
-    with (output := console()).capture() as captured:
+    with output.capture() as captured:
         output.print(table)
     print(*(line.rstrip() for line in captured.get().splitlines()), "", sep="\n")
 

@@ -46,12 +46,18 @@ def parse_size(text: str, name: str) -> int:
     raise NetbakeError(f'{name} takes a size such as 500M or 2G, not "{text}"')
 
 
+def _stamp(path: Path) -> tuple[int, int, int]:
+    """Steps write by renaming, so a new file differs in this even within one tick of the clock."""
+    return (status := path.stat()).st_ino, status.st_size, status.st_mtime_ns
+
+
 class StepCache:
     def __init__(self) -> None:
         self.folder = Path(os.environ.get("NETBAKE_CACHE") or platformdirs.user_cache_dir("netbake")).expanduser()
         limit = os.environ.get("NETBAKE_CACHE_SIZE")
         self.limit = parse_size(limit, "NETBAKE_CACHE_SIZE") if limit else DEFAULT_LIMIT
         self._store, self._is_writable = Store(self.folder), True
+        self._outputs: dict[Path, tuple[object, str]] = {}
 
     def get(self, key: str, outputs: Mapping[str, Path], content: Callable[[str], object]) -> Result | None:
         """Writes the outputs, if it has them all. `content` identifies what one of the user's files now holds."""
@@ -59,7 +65,8 @@ class StepCache:
             read = json.loads(self._store.get_entry(key))
             blobs, warnings = json.loads(self._store.get_entry(digest([key, read, [*map(content, read)]])))
             for name, path in outputs.items():
-                self._store.get_file(Blob(*blobs[name]), path)
+                self._store.get_file(blob := Blob(*blobs[name]), path)
+                self._outputs[path] = _stamp(path), blob.sha256
             return Result(read, warnings)
         return None
 
@@ -70,12 +77,18 @@ class StepCache:
         try:
             for name, path in outputs.items():
                 self._store.put_file(blobs[name], path)
+                self._outputs[path] = _stamp(path), blobs[name].sha256
             self._store.put_entry(digest([key, read, [*map(content, read)]]), json.dumps([blobs, result.warnings]))
             self._store.put_entry(key, json.dumps(read))
             self.note_written(sum(blob.size for blob in blobs.values()))
         except OSError as error:
             self._is_writable = False
             warn(f'cannot write to the cache "{self.folder}": {error.strerror}; NETBAKE_CACHE can name another folder')
+
+    def known_content(self, path: Path) -> str | None:
+        """The hash of an output that has passed through here, which spares the next step reading it for its key."""
+        stamp, sha256 = self._outputs.get(path, (None, None))
+        return sha256 if stamp and path.exists() and stamp == _stamp(path) else None
 
     def note_written(self, size: int) -> None:
         with (self.folder / "written").open("ab") as tally:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import importlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from netbake.codegen.names import SUFFIXES, params_symbol
+from netbake.driver import copying
 from netbake.driver.options import Options
 from netbake.driver.plugins import plugged_in
 from netbake.errors import NetbakeError
@@ -21,7 +23,7 @@ from netbake.runtime_files import functions_of, runtime_folder, runtime_sources
 
 @dataclass(frozen=True)
 class Job:
-    """A call of a function of `steps`. The three tables hold its arguments by name.
+    """A call of a function of `steps` or `copying`. The three tables hold its arguments by name.
 
     What a job writes follows from its step, its settings and the content of what it reads, and from nothing else.
     Paths are relative to the folder of the library. The driver resolves the setting "target", and fills in "cc" if
@@ -216,8 +218,6 @@ def run_job(job: Job, folder: Path, locate: Locate) -> None:
             write_text(folder / path, "")
         return
 
-    from netbake.driver import steps  # a build that runs none need not load the compiler
-
     reads_users_files = job.request or job.roles.keys() - {"plugins"}
     arguments: dict[str, Any] = {**job.settings, **({"locate": locate} if reads_users_files else {})}
     for key, paths in {**job.reads, **job.writes}.items():
@@ -227,12 +227,17 @@ def run_job(job: Job, folder: Path, locate: Locate) -> None:
         arguments["description"] = _description(arguments["description"], folder / files.plan)
     try:
         with plugged_in(arguments.pop("plugins", ()), locate):
-            getattr(steps, job.step)(**arguments)
+            _step(job.step)(**arguments)
     except NetbakeError as error:
         error.layer = error.layer or job.layer
         if error.layer and not error.place and (folder / files.places).exists():
             error.place = read_json(folder / files.places).get(error.layer, "")
         raise
+
+
+def _step(name: str) -> Callable[..., None]:
+    """A build that runs none of the compiler's steps need not load it."""
+    return copying.STEPS.get(name) or getattr(importlib.import_module("netbake.driver.steps"), name)
 
 
 def _job(

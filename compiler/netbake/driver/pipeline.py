@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netbake import scopes
+from netbake.driver import copying
 from netbake.driver.cache import Result, StepCache, digest
 from netbake.driver.fingerprint import fingerprint
 from netbake.driver.imports import imported_files
@@ -63,7 +64,7 @@ class Driver:
 
     def _run(self, job: Job, folder: Path) -> list[str]:
         """Gives the user's files on which the job's results depend."""
-        if job.is_idle(folder):
+        if job.is_idle(folder) or job.step in copying.STEPS:
             run_job(job, folder, self.locate)
             return []
         outputs, read = {name: folder / path for name, path in job.writes.items()}, job.named_files()
@@ -94,7 +95,7 @@ class Driver:
         return read
 
     def _key(self, job: Job, folder: Path, named: Iterable[str]) -> str:
-        inputs = {path: _content(folder / path) for path in job.inputs()}
+        inputs = {path: self.cache.known_content(folder / path) or _content(folder / path) for path in job.inputs()}
         compiler = self._compiler if job.settings.get("cc") else None
         files = {file: self._content(file) for file in named}
         return digest([fingerprint(), job.step, job.settings, job.writes, inputs, files, compiler])

@@ -33,7 +33,7 @@ from netbake.package.report import describe
 from netbake.passes.codec import from_json, to_json
 from netbake.passes.kernels import Kernels
 from netbake.passes.optimize import optimize as run_passes
-from netbake.passes.recipe import run_recipe
+from netbake.passes.recipe import stored_slabs
 from netbake.plan.budgets import check_budgets
 from netbake.plan.params import Storage
 from netbake.plan.plan import Plan
@@ -127,7 +127,7 @@ def params(plan: Path, weights: Sequence[Path], params: Path, cc: Sequence[str] 
     model, loaders = from_json(Plan, read_json(plan)), read_weights(*weights)
 
     def write(path: Path, part: Plan) -> None:
-        values = (p.view.store(run_recipe(p.recipe, lambda name: loaders[name]())) for p in part.params)
+        values = (slab for p in part.params for slab in stored_slabs(p.recipe, p.slabs, lambda name: loaders[name]()))
         if part.storage.is_external:
             assert file is not None
             with replacing(file) as external:
@@ -158,16 +158,6 @@ def header(plan: Path, scales: Sequence[Path], header: Path, profile: bool) -> N
 def report(plan: Path, scales: Sequence[Path], objects: Sequence[Path], report: Path, profile: bool) -> None:
     model = dataclasses.replace(from_json(Plan, read_json(plan)), profile=profile)
     write_json(report, describe(model, read_scales(*scales), objects), indent=2)
-
-
-def archive(members: Sequence[Path], symbols: Sequence[Sequence[str]], archive: Path) -> None:
-    write_archive(archive, dict(zip(members, symbols, strict=True)))
-
-
-def copy_runtime(**copies: Path) -> None:
-    for name, copy in copies.items():
-        with replacing(copy) as path:
-            path.write_bytes((runtime_folder() / name).read_bytes())
 
 
 def build_runtime(library: Path, cc: Sequence[str]) -> None:

@@ -25,7 +25,7 @@ FILE_MAGIC, FILE_VERSION = b"NBPARAMS", 1
 
 
 def write_linked(path: Path, plan: Plan, values: Iterable[Array], cc: Sequence[str]) -> None:
-    """`values` has each of the plan's parameters as it is stored."""
+    """`values` has each slab of the plan's parameters as it is stored."""
     widths = (dtypes.size_of(param.tensor.dtype) for param in plan.params)
     alignment = max([plan.variants[0].target.core.vector_bytes, *widths])
     blob = Blob(params_symbol(plan.name), _segments(plan), alignment, plan.storage.section)
@@ -70,4 +70,5 @@ def _file_header(plan: Plan) -> tuple[tuple[Segment, ...], list[Array]]:
 
 
 def _segments(plan: Plan) -> tuple[Segment, ...]:
-    return tuple(Segment(param.offset, param.tensor.dtype, param.view.span) for param in plan.params)
+    slabs = ((param.offset, param.tensor.dtype, slab) for param in plan.params for slab in param.slabs)
+    return tuple(Segment(at + slab.offset * dtypes.size_of(dtype), dtype, slab.view.span) for at, dtype, slab in slabs)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
 from netbake.te import Function, Tensor, evaluate
 from netbake.te.dtypes import Array
+from netbake.te.evaluator import evaluate_rows
 from netbake.te.function import rename_blocks
 from netbake.te.tensor import Block
+from netbake.te.view import Slab
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +73,20 @@ def run_recipe(recipe: Recipe, weight: Callable[[str], Array]) -> Array:
     if isinstance(recipe, str):
         return weight(recipe)
     return evaluate(recipe.function, *(run_recipe(source, weight) for source in recipe.sources))[0]
+
+
+def stored_slabs(recipe: Recipe, slabs: Sequence[Slab], weight: Callable[[str], Array]) -> Iterator[Array]:
+    """The memory of each slab. A result may be several times its weights' size, so it is never held whole."""
+    axis, parts = slabs[0].axis, [slab.rows for slab in slabs if slab.rows]
+    values: Iterable[Array]
+    if not parts:
+        values = [run_recipe(recipe, weight)]
+    elif isinstance(recipe, str):
+        values = np.split(weight(recipe), [rows.start for rows in parts[1:]], axis)
+    else:
+        values = evaluate_rows(recipe.function, [run_recipe(source, weight) for source in recipe.sources], axis, parts)
+    for slab, part in zip(slabs, values, strict=True):
+        yield slab.view.store(part)
 
 
 def weights_in(recipe: Recipe) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,22 @@ def evaluate(function: Function, *inputs: ArrayLike) -> list[Array]:
         if values[param].shape != (param.shape if isinstance(param, Tensor) else ()):
             raise NetbakeError(f"{param!r} was given the shape {list(values[param].shape)}")
     return run_blocks(function.blocks, values, function.outputs)
+
+
+def evaluate_rows(function: Function, inputs: list[Array], axis: int, parts: Iterable[range]) -> Iterator[Array]:
+    """The one output of `function`, a range of rows along `axis` at a time. It empties `inputs`, to let them go."""
+    *earlier, last = function.blocks
+    if last.step is not None or last.is_update or last.output is not function.outputs[0]:
+        [whole] = evaluate(function, *inputs)
+        yield from (whole.take(rows, axis) for rows in parts)
+        return
+    read = run_blocks(earlier, dict(zip(function.inputs, inputs, strict=True)), last.inputs)
+    inputs.clear()
+    values = {tensor: np.ascontiguousarray(read.pop(0)).reshape(tensor.shape) for tensor in last.inputs}
+    axes, own = list(last.axes), last.axes[axis]
+    for rows in parts:
+        axes[axis] = index.counter(own.name, len(rows), own.scope)
+        yield _Grid(axes, values).run(substitute(last.body, {own: axes[axis] + rows.start}))
 
 
 def run_blocks(

@@ -69,6 +69,21 @@ class View:
         terms += [(at, 1) for axis, at in enumerate(indices) if axis not in stored and _can_fail(at)]
         return index.scaled_sum(terms, self.offset)
 
+    def slabs(self, shape: Sequence[int], most: int) -> list[Slab]:
+        """Cuts memory along its outermost dimension, into pieces of `most` elements or else of one step."""
+        whole = [Slab(0, None, self, 0)]
+        if self.span <= most:
+            return whole
+        outer = max(self.dims, key=lambda dim: dim.stride)
+        inner = tuple(dim for dim in self.dims if dim is not outer)
+        axis, unit, extent, stride = outer
+        is_leading = unit == math.prod(dim.extent for dim in inner if dim.axis == axis)
+        if not is_leading or View(inner).span > stride or (extent - 1) * unit >= shape[axis]:
+            return whole
+        count, rows = max(most // stride, 1), range(shape[axis])
+        views = {at: View((outer._replace(extent=min(count, extent - at)), *inner)) for at in range(0, extent, count)}
+        return [Slab(axis, rows[at * unit : (at + count) * unit], view, at * stride) for at, view in views.items()]
+
     def store(self, values: Array) -> Array:
         """`values` as they lie in memory, with zeros in the gaps."""
         dims = sorted(self.dims, key=lambda dim: (dim.axis, -dim.unit))
@@ -87,6 +102,15 @@ class View:
         extents, strides = [d.extent for d in dims], [d.stride * memory.itemsize for d in dims]
         values = np.ndarray(extents, memory.dtype, memory.view(np.uint8), strides=strides).reshape(whole)
         return np.array(values[tuple(map(slice, shape))])
+
+
+class Slab(NamedTuple):
+    """Some `rows` of a tensor along `axis`, or None for the whole, as they lie from `offset` elements on."""
+
+    axis: int
+    rows: range | None
+    view: View
+    offset: int
 
 
 def _can_fail(at: Expr) -> bool:
