@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,8 +16,11 @@ if TYPE_CHECKING:
 
 def rebuild(node: Expr, children: Sequence[Expr]) -> Expr:
     """`node` with other children."""
-    if all(new is old for new, old in zip(children, node.children, strict=True)):
-        return node
+    return node if all(map(operator.is_, children, node.children)) else _rebuilt(node, *children)
+
+
+@functools.lru_cache(maxsize=1 << 14)  # the copies of an unrolled loop, and like kernels, share most of their indices
+def _rebuilt(node: Expr, *children: Expr) -> Expr:
     match node:
         case Affine(terms, offset):
             return index.combine([(child, factor) for child, (_, factor) in zip(children, terms, strict=True)], offset)

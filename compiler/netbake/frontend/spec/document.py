@@ -5,13 +5,13 @@ YAML's own guesses would read the name `no` as a boolean, `1.10` as 1.1, `010` a
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any, Self, TypeAlias
 
-import chardet
 import yaml
 
 from netbake.errors import NetbakeError
@@ -110,12 +110,22 @@ def parse(data: bytes, shown: str) -> Value:
 
 
 def _decode(data: bytes, shown: str) -> str:
-    # A binary file is read as Latin-1, so that `parse` can point out its first control character.
-    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"] or "latin-1"
+    encoding = _encoding_of(data)
     try:
         return data.decode(encoding).replace("\ufeff", "")  # joining files brings byte-order marks
     except UnicodeDecodeError:
         raise NetbakeError(f"the file is not {encoding.upper()} text", place=shown, hint="Save it as UTF-8.") from None
+
+
+def _encoding_of(data: bytes) -> str:
+    if b"\0" not in data:  # UTF-16 and UTF-32 may pass for UTF-8, but have zeros
+        with contextlib.suppress(UnicodeDecodeError):
+            data.decode("utf-8")
+            return "utf-8"
+    import chardet  # it takes a tenth of a second to load its tables
+
+    # A binary file is read as Latin-1, so that `parse` can point out its first control character.
+    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"] or "latin-1"
 
 
 def _place(shown: str, mark: Any) -> str:
