@@ -64,8 +64,10 @@ def measure(model: Subject, target: Sequence[str] | None, threads: int, rounds: 
     kernels = []
     for symbol, timed in calls.items():
         function, (first, _) = function_from_json(json.loads(descriptions[symbol])["function"]), timed[0]
-        seconds, bound = sum(time for _, time in timed) / len(timed), machine.bound(function, report["params_bytes"])
-        kernels.append(Kernel(function, first["algorithm"], "".join(first["layers"][:1]), len(timed), seconds, bound))
+        seconds = sum(time for _, time in timed) / len(timed)
+        bound = machine.bound(function, report["params_bytes_read"][variant])
+        algorithm, layer = first["algorithms"][variant], "".join(first["layers"][:1])
+        kernels.append(Kernel(function, algorithm, layer, len(timed), seconds, bound))
     return kernels
 
 

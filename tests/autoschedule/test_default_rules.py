@@ -131,8 +131,8 @@ def test_size_is_not_traded_for_speed():
 @pytest.mark.parametrize(("kernel", "group"), [([3, 3], 1), ([1, 1], 1), ([3, 3], 72)])
 def test_lower_levels_read_the_first_levels_packing(levels, kernel, group):
     network = sandwich([1, 72, 17, 19], 72, kernel, group=group, pads=[1] * 4)
-    shared = check(*network, None, target=levels)
-    assert shared["params_bytes"] == check(*network, "avx512")["params_bytes"]
+    one_copy = check(*network, "avx512")["params_bytes"]
+    assert check(*network, None, target=levels, max_param_bytes=one_copy)["params_bytes"] == one_copy
 
 
 @pytest.mark.parametrize(("kernel", "group"), [([3, 3], 1), ([1, 1], 1), ([3, 3], 48)])

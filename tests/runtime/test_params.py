@@ -232,7 +232,7 @@ SHARING = {
 }
 
 
-@pytest.mark.parametrize("target", ["native", "c", ["x86-64-v4", "x86-64"]], ids=str)
+@pytest.mark.parametrize("target", ["native", "c -mcpu=x86-64", ["x86-64-v4", "x86-64"]], ids=str)
 @pytest.mark.parametrize("layers", SHARING.values(), ids=SHARING)
 def test_a_shared_weight_is_stored_once(tmp_path, layers, target):
     graph = parse(f"g (float[9,70] x, int64[9] ids) => (float[?,70] y) {{ {layers} }}", w=noise(70, 70), first=[0])

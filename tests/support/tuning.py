@@ -79,12 +79,15 @@ def records_in(path):
     return [json.loads(line) for line in path.read_text().splitlines()[1:] if line]
 
 
-def problems_of(spec, target="native", goal=None):
-    """One for each kernel."""
+def model_of(spec, goal=None):
     options = Options(name="net", optimize="size" if goal and goal.is_size else "speed")
     Driver().run([import_job(spec.as_posix(), options), model_jobs(options)[0]], spec.parent)
-    model = from_json(Kernels, json.loads((spec.parent / files_of("net").kernels).read_bytes()))
-    return [Problem(kernel.function, netbake.Target(target), goal or Goal()) for kernel in model.kernels]
+    return from_json(Kernels, json.loads((spec.parent / files_of("net").kernels).read_bytes()))
+
+
+def problems_of(spec, target="native", goal=None):
+    """One for each kernel."""
+    return [Problem(kernel.function, netbake.Target(target), goal or Goal()) for kernel in model_of(spec, goal).kernels]
 
 
 def kernels(spec, **attributes):
@@ -92,4 +95,4 @@ def kernels(spec, **attributes):
     options = Options(**{"name": "net", "target": "native", **attributes})
     Driver().run([import_job(spec.as_posix(), options), *model_jobs(options)[:2]], spec.parent)
     plan = json.loads((spec.parent / files_of("net").plan).read_bytes())
-    return [json.loads(plan["kernels"][symbol]) for _, symbols in plan["variants"] for symbol in symbols]
+    return [json.loads(plan["kernels"][symbol]) for _, symbols, *_ in plan["variants"] for symbol in symbols]

@@ -44,14 +44,17 @@ class Tile:
 
 def ranked_tiles(nest: Nest, registers: int | None = None) -> list[Tile]:
     """The quickest first."""
+    return [tile for _, tile in sorted(tile_cycles(nest, registers), key=lambda option: round(option[0], 3))]
+
+
+def tile_cycles(nest: Nest, registers: int | None = None) -> Iterator[tuple[float, Tile]]:
     # With one lane, the "vectors" are the columns of a tile of scalars.
     loops: list[Var | None] = [*reversed(nest.loops if nest.lanes > 1 else []), None]
     if nest.lanes > 1 and nest.loops and nest.dot_loop is not None:
         loops.pop()
     elif nest.lanes == 1 and nest.term is not None and narrow_factors(nest.term):
         loops = [var for var in reversed(nest.output_loops) if nest.operands[-1].moves_with(var)] or loops
-    options = (option for loop in loops for option in _Vectors(nest, loop).tiles(registers or nest.core.registers))
-    return [tile for _, tile in sorted(options, key=lambda option: round(option[0], 3))]
+    return (option for loop in loops for option in _Vectors(nest, loop).tiles(registers or nest.core.registers))
 
 
 def choose_tile(nest: Nest, registers: int | None = None) -> Tile:

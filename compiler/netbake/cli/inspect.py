@@ -106,7 +106,7 @@ def _kernels(report: Report) -> Rows:
             f"{kernel['flops']:,}",
             f"{share:.1%}",
             *([] if kernel["code_bytes"] is None else [f"{kernel['code_bytes']:,}"]),
-            kernel["algorithm"],
+            ", ".join(kernel["algorithms"] if len(set(kernel["algorithms"])) > 1 else [kernel["algorithm"]]),
             ", ".join(kernel["layers"]) or "(copy)",
         )
 
@@ -119,6 +119,8 @@ def _totals(report: Report) -> Rows:
     yield "Kernels", f"{len(report['kernels']):,} calls of {len(distinct):,}"
     for label, key in (("Arena", "arena_bytes"), ("State", "state_bytes"), ("Parameters", "params_bytes")):
         yield label, f"{report[key]:,} bytes"
+    if copied := sum(param["bytes"] for param in report["params"]) - report["params_bytes_read"][0]:
+        yield "Second copies", f"{copied:,} of those, for speed on later targets. A lower max_param_bytes drops them"
     if report["code_bytes"] is not None:
         yield "Code", f"{report['code_bytes']:,} bytes"
         yield "Stack", "unknown" if report["stack_bytes"] is None else f"at most {report['stack_bytes']:,} bytes"

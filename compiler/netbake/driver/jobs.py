@@ -135,7 +135,7 @@ def kernel_jobs(options: Options, folder: Path) -> list[Job]:
     """From the plan, which must be in `folder`, to the kernels' objects, then the report, and last the archive."""
     name, files = options.name, files_of(options.name)
     plan = read_json(folder / files.plan)
-    layers = {s: work[0] for _, symbols in plan["variants"] for s, work in zip(symbols, plan["work"], strict=True)}
+    layers = {s: work[0] for variant in plan["variants"] for s, work in zip(variant[1], plan["work"], strict=True)}
     entries = ("model", "run", "reset", *["seed"] * plan["is_random"], *["profile"] * options.profile)
     jobs, members = [], {files.entry_object: [f"{name}_{entry}" for entry in entries]}
     for symbol, description in plan["kernels"].items():

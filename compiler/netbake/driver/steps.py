@@ -34,10 +34,10 @@ from netbake.passes.codec import from_json, to_json
 from netbake.passes.kernels import Kernels
 from netbake.passes.optimize import optimize as run_passes
 from netbake.passes.recipe import stored_slabs
-from netbake.plan.budgets import check_budgets
+from netbake.plan.budgets import Budgets
 from netbake.plan.params import Storage
 from netbake.plan.plan import Plan
-from netbake.plan.planning import make_plan
+from netbake.plan.planning import Planner
 from netbake.plan.scheduling import replay
 from netbake.runtime_files import functions_of, runtime_folder, runtime_sources
 from netbake.target import Target
@@ -101,9 +101,9 @@ def schedule(
 ) -> None:
     model, storage = from_json(Kernels, read_json(kernels)), Storage(params, section)
     records = usable_records(locate(tuning), tuning) if tuning and locate else {}
-    made = make_plan(model, name, [*map(Target, target)], Goal(threads, optimize == "size"), storage, records)
-    check_budgets(model, made, max_arena_bytes, max_param_bytes)
-    write_json(plan, to_json(made))
+    goal, budgets = Goal(threads, optimize == "size"), Budgets(max_arena_bytes, max_param_bytes)
+    planner = Planner(model, name, [*map(Target, target)], goal, storage, budgets)
+    write_json(plan, to_json(planner.plan(records)))
 
 
 def lower(symbol: str, description: str, source: Path, dump: Path | None = None) -> None:

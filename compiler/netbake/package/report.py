@@ -36,6 +36,7 @@ def describe(plan: Plan, scales: Scales, objects: Sequence[Path]) -> Json:
         "arena_bytes": plan.arena_bytes,
         "state_bytes": plan.memory.state_bytes,
         "params_bytes": plan.params_bytes,
+        "params_bytes_read": [sum(p.nbytes for p in plan.params_read_by(variant)) for variant in plan.variants],
         "code_bytes": sum(code.values()) if code else None,
         "stack_bytes": stack,
         "params_external": plan.storage.is_external,
@@ -52,6 +53,8 @@ def describe(plan: Plan, scales: Scales, objects: Sequence[Path]) -> Json:
         "kernels": [
             {
                 "symbols": (symbols := [variant.symbols[n] for variant in plan.variants]),
+                "algorithm": plan.variants[0].algorithms[n],
+                "algorithms": [variant.algorithms[n] for variant in plan.variants],
                 **work._asdict(),
                 "code_bytes": sum(code[symbol] for symbol in set(symbols)) if code else None,
             }

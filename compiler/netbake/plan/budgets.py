@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from netbake.errors import NetbakeError
 from netbake.passes.kernels import Kernels
+from netbake.plan.params import check_linkable
 from netbake.plan.plan import Plan
 from netbake.te import Tensor
 
 _SHOWN = 5
 
 
-def check_budgets(model: Kernels, plan: Plan, max_arena_bytes: int | None, max_param_bytes: int | None) -> None:
+class Budgets(NamedTuple):
+    max_arena_bytes: int | None = None
+    max_param_bytes: int | None = None
+
+
+def check_budgets(model: Kernels, plan: Plan, budgets: Budgets) -> None:
+    check_linkable(plan.params_bytes, plan.storage, plan.variants[0].target)
+    max_arena_bytes, max_param_bytes = budgets
     if max_arena_bytes is not None and plan.arena_bytes > max_arena_bytes:
         outputs = model.input_count + model.state_count
         inside = [*model.buffers[model.input_count : outputs], *model.buffers[outputs + model.output_count :]]

@@ -48,7 +48,6 @@ class Memory:
     It writes the address of each of the `windows` into the arena at `addresses`. `sizes` has where each held size is.
     """
 
-    calls: tuple[KernelCall, ...]
     arena_bytes: int
     state_bytes: int
     state_in: int
@@ -70,11 +69,11 @@ class Needs(NamedTuple):
     """Of one call."""
 
     scratch_bytes: int
-    arguments: Sequence[Slot | Address]
+    arguments: Sequence[Slot]
     overlaps: Sequence[Overlap] = ()
 
 
-def plan_memory(model: Kernels, calls: Sequence[Needs], alignment: int = ALIGNMENT) -> Memory:
+def plan_memory(model: Kernels, calls: Sequence[Needs], alignment: int) -> tuple[Memory, list[KernelCall]]:
     """Gives an address to every slot of the calls."""
     outputs_start = model.input_count + model.state_count
     inner_start = outputs_start + model.output_count + model.state_count
@@ -93,9 +92,7 @@ def plan_memory(model: Kernels, calls: Sequence[Needs], alignment: int = ALIGNME
         )
         return name, state_bytes, state_offsets[slot.buffer - first] + slot.offset
 
-    def outside(slot: Slot | Address) -> Address | None:
-        if isinstance(slot, Address):
-            return slot
+    def outside(slot: Slot) -> Address | None:
         if slot.buffer < model.input_count:
             return Address("inputs", slot.buffer, slot.offset)
         if slot.buffer in windows:
@@ -112,12 +109,12 @@ def plan_memory(model: Kernels, calls: Sequence[Needs], alignment: int = ALIGNME
     }
     for time, (scratch, slots, _) in enumerate(calls):
         lives["scratch", time] = Lifetime(scratch, time, time)
-        for key, size, _ in (region(slot) for slot in slots if isinstance(slot, Slot) and not outside(slot)):
+        for key, size, _ in (region(slot) for slot in slots if not outside(slot)):
             life = lives.get(key, Lifetime(size, time, time))
             lives[key] = Lifetime(size, min(life.first, time), max(life.last, time))
     numbers, gaps = {key: number for number, key in enumerate(lives)}, {}
     for time, (_, slots, overlaps) in enumerate(calls):
-        buffers = [slot.buffer if isinstance(slot, Slot) else -1 for slot in slots]
+        buffers = [slot.buffer for slot in slots]
         whole = [
             n for n, buffer in enumerate(buffers) if buffer >= inner_start and buffer in lives and not slots[n].offset
         ]
@@ -127,19 +124,14 @@ def plan_memory(model: Kernels, calls: Sequence[Needs], alignment: int = ALIGNME
                 gaps[numbers[new], numbers[old]] = aligned(gap, alignment)
     offsets = dict(zip(lives, place(list(lives.values()), gaps, alignment), strict=True))
 
-    def address(slot: Slot | Address) -> Address:
+    def address(slot: Slot) -> Address:
         if known := outside(slot):
             return known
-        assert isinstance(slot, Slot)
         key, _, offset = region(slot)
         return Address("arena", 0, offsets[key] + offset)
 
     placed, window_bytes = _place_windows(model)
-    return Memory(
-        tuple(
-            KernelCall(Address("arena", 0, offsets["scratch", n]), (*map(address, call[1]),))
-            for n, call in enumerate(calls)
-        ),
+    memory = Memory(
         max(offsets[key] + life.size for key, life in lives.items()),
         state_bytes + window_bytes,
         offsets["before"],
@@ -150,6 +142,10 @@ def plan_memory(model: Kernels, calls: Sequence[Needs], alignment: int = ALIGNME
         placed,
         offsets.get("addresses", 0),
     )
+    return memory, [
+        KernelCall(Address("arena", 0, offsets["scratch", n]), (*map(address, call.arguments),))
+        for n, call in enumerate(calls)
+    ]
 
 
 def _place_windows(model: Kernels) -> tuple[tuple[PlacedWindow, ...], int]:

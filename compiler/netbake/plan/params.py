@@ -76,13 +76,12 @@ class ParamLayout:
     """Equal values in an equal layout are stored once."""
 
     def __init__(self, storage: Storage, target: Target) -> None:
-        self._storage, self._target = storage, target
         self._params: dict[str, Param] = {}
         self._end = FILE_HEADER_BYTES if storage.is_external else 0
         self._alignment = target.core.vector_bytes  # so that no vector straddles two cache lines
 
     def offset_of(self, tensor: Tensor, recipe: Recipe, view: View) -> int:
-        identity = json.dumps([to_json(recipe), view.dims])
+        identity = json.dumps([to_json(recipe), view.simplified().dims])
         if identity not in self._params:
             self._end += -self._end % max(self._alignment, dtypes.size_of(tensor.dtype))
             self._params[identity] = Param(tensor, recipe, view, self._end)
@@ -91,7 +90,6 @@ class ParamLayout:
 
     def finish(self) -> tuple[Param, ...]:
         """Each takes the name of its largest weight. Later ones, and derived ones first, give way to "name#2", …."""
-        self._check_linkable()
         params = list(self._params.values())
         stems = [_largest_weight(param.recipe, 0)[1] for param in params]
         weights, counts = set(stems), collections.Counter[str]()
@@ -104,17 +102,19 @@ class ParamLayout:
             params[number] = params[number]._replace(tensor=Tensor(name, tensor.shape, tensor.dtype))
         return tuple(params)
 
-    def _check_linkable(self) -> None:
-        limit = _REACH.get(self._target.architecture, _USUAL_REACH) - _LEFT_FOR_THE_PROGRAM
-        if not self._storage.is_external and self._end > limit:
-            raise NetbakeError(
-                f"the parameters take {self._end:,} bytes, but the target's code model can link only {limit:,}",
-                hint='Use params="external", and map the file when the program starts.',
-            )
-        section, is_mach_o = self._storage.section, "apple" in self._target.triple
-        if section and is_mach_o and not re.fullmatch(r"[^,]{1,16},[^,]{1,16}", section):
-            hint = 'It is a segment and a section of up to 16 characters each, as in "__TEXT,__weights".'
-            raise NetbakeError(f'"{section}" is not the name of a Mach-O section', hint=hint)
+
+def check_linkable(size: int, storage: Storage, target: Target) -> None:
+    """`size` is the bytes of all the parameters."""
+    limit = _REACH.get(target.architecture, _USUAL_REACH) - _LEFT_FOR_THE_PROGRAM
+    if not storage.is_external and size > limit:
+        raise NetbakeError(
+            f"the parameters take {size:,} bytes, but the target's code model can link only {limit:,}",
+            hint='Use params="external", and map the file when the program starts.',
+        )
+    section, is_mach_o = storage.section, "apple" in target.triple
+    if section and is_mach_o and not re.fullmatch(r"[^,]{1,16},[^,]{1,16}", section):
+        hint = 'It is a segment and a section of up to 16 characters each, as in "__TEXT,__weights".'
+        raise NetbakeError(f'"{section}" is not the name of a Mach-O section', hint=hint)
 
 
 def _largest_weight(recipe: Recipe, size: int) -> tuple[int, str]:

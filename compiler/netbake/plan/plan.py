@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from netbake.graph.ir import Labels
 from netbake.passes.kernels import Sizes
-from netbake.plan.memory import Memory
+from netbake.plan.memory import KernelCall, Memory
 from netbake.plan.params import FILE_CHECKSUM_BYTES, FILE_HEADER_BYTES, Param, Storage
 from netbake.target import Target
 from netbake.target.cores import ALIGNMENT
@@ -17,17 +17,18 @@ from netbake.te import Tensor
 
 
 class Variant(NamedTuple):
-    """The kernel that each call runs on one target."""
+    """For each call on one target: its kernel, that kernel's algorithm, and the addresses that it takes."""
 
     target: Target
     symbols: tuple[str, ...]
+    algorithms: tuple[str, ...]
+    calls: tuple[KernelCall, ...]
 
 
 class Work(NamedTuple):
     """What a call does, for people."""
 
     layers: tuple[str, ...]
-    algorithm: str
     flops: int
     integer: bool  # it has a product that is summed in int32
 
@@ -61,6 +62,10 @@ class Plan:
     def params_bytes(self) -> int:
         start, checksum = (FILE_HEADER_BYTES, FILE_CHECKSUM_BYTES) if self.storage.is_external else (0, 0)
         return (self.params[-1].offset + self.params[-1].nbytes if self.params else start) + checksum
+
+    def params_read_by(self, variant: Variant) -> list[Param]:
+        offsets = {at.offset for call in variant.calls for at in call.arguments if at.space == "params"}
+        return [param for param in self.params if param.offset in offsets]
 
     @property
     def has_sizing(self) -> bool:

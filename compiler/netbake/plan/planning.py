@@ -2,153 +2,136 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-import json
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from netbake.autoschedule import Algorithm, Goal
+from netbake.autoschedule import Goal
 from netbake.autoschedule.records import Record, Records, warn_unused
-from netbake.errors import NetbakeError, blame
+from netbake.errors import NetbakeError
 from netbake.graph.ir import COUNTER
-from netbake.passes.codec import to_json
 from netbake.passes.kernels import Kernel, Kernels, Slot
-from netbake.passes.recipe import Recipe, hoist_constants
-from netbake.plan.memory import Address, Needs, plan_memory
+from netbake.plan.budgets import Budgets, check_budgets
+from netbake.plan.calls import Scheduled, schedule_calls
+from netbake.plan.memory import Address, KernelCall, Needs, plan_memory
 from netbake.plan.overlap import Overlap
 from netbake.plan.params import ParamLayout, Storage
 from netbake.plan.plan import Plan, Variant, Work
-from netbake.plan.scheduling import Problem, Solution, solve
-from netbake.plan.variants import VariantTargets, choose_variants, has_integer_product
+from netbake.plan.scheduling import Solution
+from netbake.plan.variants import choose_variants, has_integer_product
 from netbake.target import Target
 from netbake.te.analysis import count_flops
-from netbake.te.serialize import function_to_json
-from netbake.te.view import View
 
 
-class Scheduled(NamedTuple):
-    """What all the layers with one function share. There is a solution for each variant."""
+class Planner:
+    """For one model with the attributes of its build, under any tuning records."""
 
-    algorithm: Algorithm
-    solutions: tuple[Solution, ...]
+    def __init__(
+        self, model: Kernels, name: str, targets: Sequence[Target], goal: Goal, storage: Storage, budgets: Budgets
+    ) -> None:
+        self.model, self._name, self._goal, self._storage, self._budgets = model, name, goal, storage, budgets
+        self._variants = choose_variants(model, targets)
+        self.targets = [variant.target for variant in self._variants]
 
+    @property
+    def label(self) -> str:
+        """Tells apart the models that share a tuning file. The first target counts, since others take its packing."""
+        model, first = self.model, self.targets[0]
+        inputs = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in model.buffers[: model.input_count])
+        return f"{self._name}({inputs}) on {first.cpu or first.architecture or first.kind}"
 
-def make_plan(
-    model: Kernels, name: str, targets: Sequence[Target], goal: Goal, storage: Storage, records: Records
-) -> Plan:
-    variants = choose_variants(model, targets)
-    targets = [variant.target for variant in variants]
-    params = ParamLayout(storage, targets[0])
-    calls, work, descriptions, holders = [], [], [], dict(model.sizes.held)
-    scheduled = schedule_kernels(model, variants, goal, records)
-    for record in stale_records(records, model_label(name, model, targets), scheduled, targets, goal):
-        warn_unused(NetbakeError(f"the record for {record.kernel} fits no kernel of this model", place=record.place))
-    for kernel, (algorithm, solutions) in zip(model.kernels, scheduled, strict=True):
-        function, sources = hoist_constants(algorithm.function, _recipes(kernel))
-        arguments: list[Slot | Address] = []
-        for tensor, source, view in zip(function.tensors, sources, solutions[0].views, strict=True):
-            if isinstance(source, int):
-                slot = kernel.arguments[source]
-                assert isinstance(slot, Slot)
-                arguments.append(slot)
-            else:
-                arguments.append(Address("params", 0, params.offset_of(tensor, source, view)))
-        arguments += [Slot(holders[dim], 0) for dim in function.dims]
-        calls.append(Needs(max(solution.scratch_bytes for solution in solutions), arguments, _overlaps(solutions)))
-        work.append(
-            Work(kernel.layers, algorithm.name, count_flops(kernel.function), has_integer_product(kernel.function))
+    def plan(self, records: Records) -> Plan:
+        plan, calls = self.solve(records)
+        for record in self.stale_records(records, calls):
+            cause = f"the record for {record.kernel} fits no kernel of this model"
+            warn_unused(NetbakeError(cause, place=record.place))
+        return plan
+
+    def solve(self, records: Records) -> tuple[Plan, list[list[Scheduled]]]:
+        """Variants have weights of their own only if the model then fits its budgets. Calls are by variant."""
+        calls = schedule_calls(self.model, self._variants, self._goal, records, may_copy=not self._goal.is_size)
+        if not all(scheduled.is_shared for _, *later in calls for scheduled in later):
+            with contextlib.suppress(NetbakeError):
+                return self._lay_out(calls), calls
+            calls = schedule_calls(self.model, self._variants, self._goal, records, may_copy=False)
+        return self._lay_out(calls), calls
+
+    def stale_records(self, records: Records, calls: Sequence[Sequence[Scheduled]]) -> list[Record]:
+        """Those that were made for this model and these targets, but for a kernel that it no longer has."""
+        problems = [scheduled.solution.problem for call in calls for scheduled in call if records]
+        used = {key for problem in problems for key in problem.keys} & records.keys()
+        # A record that names no model is taken for this one's if others are, and if a kernel of its operators has none.
+        bare = {problem.function.name for problem in problems if used and used.isdisjoint(problem.keys)}
+        unused = [x for key, x in records.items() if key not in used and x.is_for(self.targets, self._goal)]
+        return [x for x in unused if self.label in x.models or (not x.form and x.kernel in bare)]
+
+    def _lay_out(self, calls: Sequence[Sequence[Scheduled]]) -> Plan:
+        model, params = self.model, ParamLayout(self._storage, self.targets[0])
+        slots = [[self._slots(kernel, x) for x in call] for kernel, call in zip(model.kernels, calls, strict=True)]
+        needs = [_needs([x.solution for x in call], own) for call, own in zip(calls, slots, strict=True)]
+        memory, placed = plan_memory(model, needs, self.targets[0].core.alignment)
+        variants, kernels = [], dict[str, str]()
+        # A variant's own parameters lie together, so the pages of those that do not run are never read.
+        for n, target in enumerate(self.targets):
+            solutions = [call[n].solution for call in calls]
+            symbols = tuple(_symbol(self._name, solution) for solution in solutions)
+            kernels |= {symbol: solution.description for symbol, solution in zip(symbols, solutions, strict=True)}
+            addresses = []
+            for call, own, (_, every, _), (scratch, places) in zip(calls, slots, needs, placed, strict=True):
+                arguments = _params(call[n], params) | {at: places[every.index(slot)] for at, slot in own[n].items()}
+                addresses.append(KernelCall(scratch, tuple(arguments[at] for at in sorted(arguments))))
+            variants.append(Variant(target, symbols, tuple(x.algorithm.name for x in solutions), tuple(addresses)))
+
+        outputs_start = model.input_count + model.state_count
+        plan = Plan(
+            self._name,
+            model.buffers[: model.input_count],
+            model.buffers[outputs_start : outputs_start + model.output_count],
+            self._goal.threads,
+            memory,
+            params.finish(),
+            self._storage,
+            tuple(variants),
+            tuple(Work(x.layers, count_flops(x.function), has_integer_product(x.function)) for x in model.kernels),
+            kernels,
+            model.labels,
+            any(state.name == COUNTER for state in model.buffers[model.input_count : outputs_start]),
+            tuple(kernel.flushes for kernel in model.kernels),
+            model.sizes,
         )
-        descriptions.append([(_symbol(name, function.name, s.description), s.description) for s in solutions])
+        check_budgets(model, plan, self._budgets)
+        return plan
 
-    outputs_start = model.input_count + model.state_count
-    return Plan(
-        name,
-        model.buffers[: model.input_count],
-        model.buffers[outputs_start : outputs_start + model.output_count],
-        goal.threads,
-        plan_memory(model, calls, targets[0].core.alignment),
-        params.finish(),
-        storage,
-        tuple(Variant(target, tuple(call[n][0] for call in descriptions)) for n, target in enumerate(targets)),
-        tuple(work),
-        {symbol: text for call in descriptions for symbol, text in call},
-        model.labels,
-        any(state.name == COUNTER for state in model.buffers[model.input_count : outputs_start]),
-        tuple(kernel.flushes for kernel in model.kernels),
-        model.sizes,
-    )
+    def _slots(self, kernel: Kernel, scheduled: Scheduled) -> dict[int, Slot]:
+        """The arguments that are no parameters, by their places in the call. Dimensions follow the tensors."""
+        holders = dict(self.model.sizes.held)
+        tensors = [kernel.arguments[source] if isinstance(source, int) else None for source in scheduled.sources]
+        arguments = [*tensors, *(Slot(holders[dim], 0) for dim in scheduled.solution.function.dims)]
+        return {at: slot for at, slot in enumerate(arguments) if isinstance(slot, Slot)}
 
 
-def model_label(name: str, model: Kernels, targets: Sequence[Target]) -> str:
-    """Tells apart the models that share a tuning file. The first target counts, since it fixes the others' packing."""
-    inputs = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in model.buffers[: model.input_count])
-    return f"{name}({inputs}) on {targets[0].cpu or targets[0].architecture or targets[0].kind}"
+def _params(scheduled: Scheduled, layout: ParamLayout) -> dict[int, Address]:
+    """By their places in the call."""
+    solution = scheduled.solution
+    return {
+        at: Address("params", 0, layout.offset_of(solution.function.tensors[at], source, solution.views[at]))
+        for at, source in enumerate(scheduled.sources)
+        if not isinstance(source, int)
+    }
 
 
-def stale_records(
-    records: Records, label: str, scheduled: Sequence[Scheduled], targets: Sequence[Target], goal: Goal
-) -> list[Record]:
-    """Those that were made for this model and these targets, but for a kernel that it no longer has."""
-    problems = [solution.problem for _, solutions in scheduled for solution in solutions if records]
-    used = {key for problem in problems for key in problem.keys} & records.keys()
-    # A record that names no model is taken for this one's if others are, and if a kernel of its operators has none.
-    bare = {problem.function.name for problem in problems if used and used.isdisjoint(problem.keys)}
-    unused = [record for key, record in records.items() if key not in used and record.is_for(targets, goal)]
-    return [record for record in unused if label in record.models or (not record.form and record.kernel in bare)]
+def _needs(solutions: Sequence[Solution], slots: Sequence[dict[int, Slot]]) -> Needs:
+    """Of one call on all variants. The overlaps are those that every one allows."""
+    every = [*slots[0].values()]
+    every += dict.fromkeys(slot for own in slots for slot in own.values() if slot not in every)
+    gaps = [
+        {(own[x.output], own[x.input]): x.gap for x in solution.overlaps if x.output in own and x.input in own}
+        for solution, own in zip(solutions, slots, strict=True)
+    ]
+    allowed = [pair for pair in gaps[0] if all(pair in own for own in gaps)]
+    overlaps = [Overlap(every.index(new), every.index(old), max(own[new, old] for own in gaps)) for new, old in allowed]
+    return Needs(max(solution.scratch_bytes for solution in solutions), every, overlaps)
 
 
-def schedule_kernels(
-    model: Kernels, variants: Sequence[VariantTargets], goal: Goal, records: Records
-) -> list[Scheduled]:
-    """A shared weight is stored once: the kernel with the most work packs it, and the others read it as it lies."""
-    done: dict[str, Scheduled] = {}
-
-    def schedule(kernel: Kernel, given: Mapping[int, View]) -> Scheduled:
-        targets = [variant.for_kernel(kernel) for variant in variants]
-        views = {n: view.dims for n, view in given.items()}
-        if (key := json.dumps([function_to_json(kernel.function), views, [*map(str, targets)]])) not in done:
-            with blame(layer=kernel.layers[0] if kernel.layers else ""):
-                done[key] = _schedule(kernel, targets, goal, given, records)
-        return done[key]
-
-    packings: dict[str, View] = {}
-    results: dict[Kernel, Scheduled] = {}
-    for kernel in sorted(model.kernels, key=lambda kernel: -count_flops(kernel.function)):
-        scheduled = schedule(kernel, {})
-        _, sources = hoist_constants(scheduled.algorithm.function, _recipes(kernel))
-        recipes = {n: json.dumps(to_json(r)) for n, r in enumerate(sources) if not isinstance(r, int)}
-        given = {n: packings[recipe] for n, recipe in recipes.items() if recipe in packings}
-        if any(view != scheduled.solutions[0].views[n] for n, view in given.items()):
-            scheduled = schedule(kernel, given)
-        packings.update({recipe: scheduled.solutions[0].views[n] for n, recipe in recipes.items()})
-        results[kernel] = scheduled
-    return [results[kernel] for kernel in model.kernels]
-
-
-def _schedule(
-    kernel: Kernel, targets: Sequence[Target], goal: Goal, given: Mapping[int, View], records: Records
-) -> Scheduled:
-    """The first target fixes the algorithm and the packing. The others choose only loops, and share its parameters."""
-    first = solve(Problem(kernel.function, targets[0], goal), records)
-    algorithm = first.algorithm
-    if given:
-        first = solve(first.loops_for(targets[0], {first.function.tensors[n]: v for n, v in given.items()}), records)
-    solutions = {targets[0]: first}
-    for target in targets:
-        if target not in solutions:
-            solutions[target] = solve(first.loops_for(target, first.packings), records)
-    return Scheduled(algorithm, tuple(solutions[target] for target in targets))
-
-
-def _overlaps(solutions: Sequence[Solution]) -> list[Overlap]:
-    """Those that every variant allows."""
-    gaps = [{overlap[:2]: overlap.gap for overlap in solution.overlaps} for solution in solutions]
-    return [Overlap(*pair, max(own[pair] for own in gaps)) for pair in gaps[0] if all(pair in own for own in gaps)]
-
-
-def _recipes(kernel: Kernel) -> list[Recipe | None]:
-    return [None if isinstance(argument, Slot) else argument for argument in kernel.arguments]
-
-
-def _symbol(model: str, label: str, description: str) -> str:
-    return f"{model}_{label}_{hashlib.sha256(description.encode()).hexdigest()[:10]}"
+def _symbol(model: str, solution: Solution) -> str:
+    return f"{model}_{solution.function.name}_{hashlib.sha256(solution.description.encode()).hexdigest()[:10]}"

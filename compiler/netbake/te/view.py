@@ -47,6 +47,17 @@ class View:
         strides = index.dense_strides([extent for _, _, extent in order])
         return View(tuple(LayoutDim(*dim, step) for dim, step in zip(order, strides, strict=True) if dim[2] != 1))
 
+    def simplified(self) -> View:
+        """The same addresses, without the cuts of an axis whose parts lie end to end."""
+        dims: list[LayoutDim] = []
+        for dim in reversed(self.dims):
+            inner = dims[-1] if dims and dims[-1].axis == dim.axis else None
+            if inner and (dim.unit, dim.stride) == (inner.unit * inner.extent, inner.stride * inner.extent):
+                dims[-1] = inner._replace(extent=inner.extent * dim.extent)
+            else:
+                dims.append(dim)
+        return View(tuple(reversed(dims)), self.offset)
+
     @property
     def sizes(self) -> list[int]:
         return [self.offset, *(size for dim in self.dims for size in (dim.extent, dim.stride))]

@@ -24,9 +24,12 @@ from netbake.files import read_json, write_text
 from netbake.graph.ir import Graph
 from netbake.passes.codec import from_json
 from netbake.passes.kernels import Kernels
-from netbake.plan.planning import model_label, schedule_kernels, stale_records
+from netbake.plan.budgets import Budgets
+from netbake.plan.calls import Scheduled
+from netbake.plan.params import Storage
+from netbake.plan.planning import Planner
 from netbake.plan.scheduling import solve
-from netbake.plan.variants import VariantTargets, by_preference, choose_variants
+from netbake.plan.variants import by_preference
 from netbake.target import Target
 from netbake.target.probe import resolve_targets
 from netbake.target.toolchain import variable
@@ -62,20 +65,15 @@ class TuningFile:
     """The part of a file that belongs to one model. Other models and targets may share it, and change it meanwhile."""
 
     path: Path
-    name: str
-    model: Kernels
-    variants: Sequence[VariantTargets]
-    goal: Goal
+    planner: Planner
 
     def update(self, tasks: Sequence[Task], kept: Records) -> None:
-        targets = [variant.target for variant in self.variants]
-        records, label = _records_in(self.path), model_label(self.name, self.model, targets)
+        records, label = _records_in(self.path), self.planner.label
         for task in tasks:
             models = {label, *(m for key in task.start.problem.keys if key in records for m in records.pop(key).models)}
             if task.key in kept:
                 records[task.key] = dataclasses.replace(kept[task.key], models=tuple(sorted(models)))
-        scheduled = schedule_kernels(self.model, self.variants, self.goal, records)
-        for stale in stale_records(records, label, scheduled, targets, self.goal):
+        for stale in self.planner.stale_records(records, self.planner.solve(records)[1]):
             records[stale.key] = dataclasses.replace(stale, models=tuple(m for m in stale.models if m != label))
             if stale.models == (label,):
                 del records[stale.key]
@@ -116,7 +114,12 @@ class Tuner:
             if task.key in found and found[task.key] != kept.get(task.key):
                 found[task.key] = dataclasses.replace(found[task.key], speed_up=old / new)
             rows.append(
-                Row([self._file.model.kernels[call].layers for call in task.calls], old, new, found.get(task.key))
+                Row(
+                    [self._file.planner.model.kernels[call].layers for call in task.calls],
+                    old,
+                    new,
+                    found.get(task.key),
+                )
             )
         self._kept = found
         self._file.update(self._tasks, found)
@@ -159,13 +162,16 @@ def open_tuner(
                 (folder / name).symlink_to((imported / name).absolute())
         model = from_json(Kernels, read_json(folder / files.kernels))
         graph = Graph.from_json(read_json(folder / files.graph))
-        variants = choose_variants(model, targets)
-        position, executor = _open_executor([v.target for v in variants], options, driver, measuring, stack)
-        tasks, fixed = _tasks_of(model, graph, variants[: position + 1], options, records, random.Random(seed))
+        goal = Goal(options.threads, options.optimize == "size")
+        budgets = Budgets(options.max_arena_bytes, options.max_param_bytes)
+        planner = Planner(model, options.name, targets, goal, Storage(options.params), budgets)
+        position, executor = _open_executor(planner.targets, options, driver, measuring, stack)
+        calls = [call[: position + 1] for call in planner.solve(records)[1]]
+        is_frugal = goal.is_size or budgets != Budgets()
+        tasks, fixed = _tasks_of(calls, graph, is_frugal, random.Random(seed))
         whole = WholeModel(options, graph, folder, driver, fixed, executor, measuring.timeout)
         model_bytes = sum(KernelSpec.of(task.start).bytes_of(weights=True) * len(task.calls) for task in tasks)
-        ours = TuningFile(file, options.name, model, variants, Goal(options.threads, options.optimize == "size"))
-        yield Tuner(ours, tasks, whole, Search(tasks, executor, model_bytes, measuring.timeout))
+        yield Tuner(TuningFile(file, planner), tasks, whole, Search(tasks, executor, model_bytes, measuring.timeout))
 
 
 def _open_executor(
@@ -200,21 +206,14 @@ def _open_executor(
 
 
 def _tasks_of(
-    model: Kernels,
-    graph: Graph,
-    variants: Sequence[VariantTargets],
-    options: Options,
-    records: Records,
-    chance: random.Random,
+    calls: Sequence[Sequence[Scheduled]], graph: Graph, is_frugal: bool, chance: random.Random
 ) -> tuple[list[Task], Records]:
-    """A task for each distinct kernel in the last variant, and the records for the others, which fix its packing."""
-    is_size = options.optimize == "size"
-    is_frugal = is_size or options.max_arena_bytes is not None or options.max_param_bytes is not None
+    """A task for each distinct kernel in the last variant, and the records for the others, which it may follow."""
     conditions = graph.requirements()
     tasks: dict[Key, Task] = {}
     fixed: dict[Key, Record] = {}
-    for call, (_, solutions) in enumerate(schedule_kernels(model, variants, Goal(options.threads, is_size), records)):
-        last = solutions[-1]  # an earlier variant may share it
+    for call, variants in enumerate(calls):
+        *solutions, last = (scheduled.solution for scheduled in variants)  # an earlier variant may share the last
         fixed |= {other.record.key: other.record for other in solutions if other is not last and other.record}
         if (key := last.problem.keys[0]) not in tasks:
             tasks[key] = Task(last, chance, is_frugal=is_frugal, conditions=conditions)

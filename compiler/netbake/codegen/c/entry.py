@@ -10,7 +10,7 @@ from netbake.codegen.c.text import FileText, FunctionText, string
 from netbake.codegen.entry import Code, Entry, Field, Struct, Symbol, Zeros, table_places
 from netbake.codegen.names import body_symbol, core_symbol, params_symbol, profile_symbol
 from netbake.plan.memory import Address
-from netbake.plan.plan import Plan
+from netbake.plan.plan import Plan, Variant
 from netbake.target.machine import X86_LEVELS
 
 _BODY_PARAMS = f"{FRAME}, unsigned char *arena, const void *params, const void *const *inputs, void *const *outputs"
@@ -64,21 +64,21 @@ def _body(file: FileText, plan: Plan) -> None:
         code.do(f"uint64_t start = netbake_profile_begin(&{profile_symbol(plan.name)});")
     with code.declaring("frame", "arena", "params", "inputs", "outputs", *["start"] * plan.profile):
         if len(plan.variants) == 1:
-            _calls(code, plan, plan.variants[0].symbols, places)
+            _calls(code, plan, plan.variants[0], places)
         else:
             file.declare("int32_t netbake_x86_level(void);")
             level = code.let("int32", "netbake_x86_level()")
             for variant in plan.variants:
                 with code.block(f"if ({level} >= {X86_LEVELS.index(variant.target.cpu) + 1})"):
-                    _calls(code, plan, variant.symbols, places)
+                    _calls(code, plan, variant, places)
             code.do(f"return {Status.CPU};")
     signature = f"static int32_t {body_symbol(plan.name)}({_BODY_PARAMS})"
     file.declare(f"{signature};")
     code.define(signature)
 
 
-def _calls(code: FunctionText, plan: Plan, symbols: Sequence[str], places: Mapping[int, int]) -> None:
-    for number, (call, symbol) in enumerate(zip(plan.memory.calls, symbols, strict=True)):
+def _calls(code: FunctionText, plan: Plan, variant: Variant, places: Mapping[int, int]) -> None:
+    for number, (call, symbol) in enumerate(zip(variant.calls, variant.symbols, strict=True)):
         pointers = [_pointer(plan, address, places) for address in (call.scratch, *call.arguments)]
         code.file.declare(f"NETBAKE_HIDDEN int32_t {symbol}({FRAME}{', void *' * len(pointers)});")
         if plan.changes_mode(number):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from netbake.codegen.abi import PARAMS_TABLE_MEMBER, RUN_SIZED, Status
 from netbake.codegen.entry import Code, Entry, Field, Struct, Symbol, Zeros, table_places
@@ -12,7 +12,7 @@ from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted
 from netbake.codegen.names import body_symbol, core_symbol, params_symbol, profile_symbol
 from netbake.errors import NetbakeError
 from netbake.plan.memory import Address
-from netbake.plan.plan import Plan
+from netbake.plan.plan import Plan, Variant
 from netbake.target import Target, llvm
 from netbake.target.machine import X86_LEVELS
 
@@ -43,14 +43,14 @@ def emit_entry(entry: Entry) -> str:
 def _body(module: ModuleText, plan: Plan) -> None:
     code = FunctionText(module)
     if len(plan.variants) == 1:
-        _calls(code, plan, plan.variants[0].symbols)
+        _calls(code, plan, plan.variants[0])
     else:
         level = code.call("i32", "netbake_x86_level", [])
         for variant in plan.variants:
             chosen, other = code.fresh("level"), code.fresh("lower")
             code.do(f"br {_runs_here(code, variant.target, level)}, label %{chosen}, label %{other}")
             code.begin(chosen)
-            _calls(code, plan, variant.symbols)
+            _calls(code, plan, variant)
             code.begin(other)
         code.do(f"ret i32 {Status.CPU}")
     code.define(f"internal i32 @{body_symbol(plan.name)}({_BODY_PARAMS})")
@@ -65,11 +65,11 @@ def _runs_here(code: FunctionText, target: Target, level: Value) -> Value:
     return code.let("i1", f"icmp sge {level}, {needed}")
 
 
-def _calls(code: FunctionText, plan: Plan, symbols: Sequence[str]) -> None:
+def _calls(code: FunctionText, plan: Plan, variant: Variant) -> None:
     profile = Value("ptr", f"@{profile_symbol(plan.name)}")
     pointer_to = _addressing(code, plan)
     start = code.call("i64", "netbake_profile_begin", [profile]) if plan.profile else None
-    for number, (call, symbol) in enumerate(zip(plan.memory.calls, symbols, strict=True)):
+    for number, (call, symbol) in enumerate(zip(variant.calls, variant.symbols, strict=True)):
         pointers = [pointer_to(address) for address in (call.scratch, *call.arguments)]
         if plan.changes_mode(number):
             code.call("void", "netbake_flush_subnormals", [Value("i32", str(int(plan.flushes[number])))])
