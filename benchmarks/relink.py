@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-import sysconfig
 import tempfile
-import venv
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -18,8 +16,9 @@ import typer
 from onnx import numpy_helper
 
 from benchmarks.build_time import SCONSTRUCT, Bench, console, in_turns
+from benchmarks.installed import installed
 from benchmarks.processes import Cost
-from benchmarks.suite import ROOT, subject
+from benchmarks.suite import subject
 from benchmarks.timing import processor
 
 GOAL_SECONDS = 3
@@ -49,22 +48,6 @@ int main(void) {
   for (size_t i = 0; i < model_model.outputs[0].bytes; i++) printf("%02x", ((unsigned char *)outputs[0])[i]);
 }
 """
-
-
-def install(folder: Path) -> Path:
-    """Puts the wheel in a new environment, and gives the folder of its programs."""
-    run = partial(subprocess.run, check=True, capture_output=True, env=_without_checkout(os.environ))
-    venv.create(folder, symlinks=True)
-    run([sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={folder}"], cwd=ROOT)
-    pip = [sys.executable, "-m", "pip", "--python", str(folder / "bin" / "python")]
-    run([*pip, "install", "--no-deps", "--no-index", "--no-compile", *folder.glob("*.whl")])
-    # The dependencies come from this environment. Its own .pth files, which lead to the checkout, are not read.
-    next(folder.glob("lib/*/site-packages")).joinpath("dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    return folder / "bin"
-
-
-def _without_checkout(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if name != "PYTHONPATH"}
 
 
 def retrainings(path: Path) -> Iterator[bytes]:
@@ -114,8 +97,9 @@ def main(
     console.print(f"{processor()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     with tempfile.TemporaryDirectory(prefix="netbake-") as folder:
         bench = Bench(Path(folder), rounds)
-        bench.environment = {**_without_checkout(bench.environment), "NETBAKE_CACHE": f"{folder}/cache"}
-        costs = relinks(bench, install(bench.folder / "environment"), subject(model).path)
+        bench.environment.pop("PYTHONPATH", None)
+        bench.environment["NETBAKE_CACHE"] = f"{folder}/cache"
+        costs = relinks(bench, installed(bench.folder).parent, subject(model).path)
     for name, (seconds, cpu_seconds, peak) in costs.items():
         console.print(f"{name}: {seconds:.2f} s, {cpu_seconds:.2f} s of CPU time, {peak / 1e6:.0f} MB")
     if costs["CMake"].seconds > GOAL_SECONDS:

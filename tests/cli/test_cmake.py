@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import netbake
-from benchmarks.relink import install
+from benchmarks.installed import installed
 from support import needs
 from support.examples import MIRRORED, SEVEN, copy_example, mirror_weights
 from support.programs import DIGITS, symbols
@@ -75,12 +75,12 @@ def test_a_copy_of_the_released_file_still_works(project, shell):
 
 @pytest.mark.thorough
 def test_the_wheel_has_the_package_and_it_finds_its_own_command(project, shell, monkeypatch):
-    install(project.folder / "my env")
+    installed(project.folder / "my env")
     monkeypatch.delenv("PYTHONPATH", raising=False)
     edit(SOURCE / "CMakeLists.txt", "netbake REQUIRED", f"netbake {netbake.__version__} REQUIRED")
-    shell(f"""cmake -G Ninja -S '{SOURCE}' -B build "-Dnetbake_DIR=$('my env/bin/netbake' cmake-dir)" """)
+    shell(f"""cmake -G Ninja -S '{SOURCE}' -B build "-Dnetbake_DIR=$('my env/venv/bin/netbake' cmake-dir)" """)
     assert SEVEN in shell("cmake --build build && build/read_digit")
-    assert f"NETBAKE:FILEPATH={project.folder}/my env/bin/netbake\n" in Path("build/CMakeCache.txt").read_text()
+    assert f"NETBAKE:FILEPATH={project.folder}/my env/venv/bin/netbake\n" in Path("build/CMakeCache.txt").read_text()
     assert str(needs.ROOT / "compiler") not in Path("build/build.ninja").read_text()
 
 

@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
+from benchmarks.installed import installed
 from support import needs
 from support.builds import Result
 from support.examples import copy_example, mirror_weights
-from support.installed import installed
 from support.specs import Project
 
 pytestmark = pytest.mark.thorough

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from benchmarks.installed import from_wheel, installed, run
 from support import needs
 from support.builds import Build
-from support.installed import from_wheel, installed, run
 
 
 def from_git(folder):
