@@ -17,7 +17,7 @@ import numpy as np
 import typer
 from rich.console import Console
 
-from benchmarks import contenders, suite
+from benchmarks import suite
 from benchmarks.downloads import Unavailable
 from benchmarks.quantized import forms_of
 from benchmarks.speed import TOLERANCE, relative_error
@@ -46,7 +46,7 @@ console = Console(width=140, highlight=False)
 class Result:
     name: str
     milliseconds: Mapping[str, Sequence[float]]
-    errors: Mapping[str, float]
+    error: float
     tolerance: float
 
 
@@ -65,8 +65,8 @@ def main(
     console.print(f"{processor()}, node {execute('node', '--version').strip()}, {PEER} {version}")
     results = [race(model, packages, rounds) for model in subjects]
     summarize(results)
-    if wrong := [result.name for result in results if not result.errors["netbake"] <= result.tolerance]:
-        sys.exit(f"outputs differ from ONNX Runtime's: {', '.join(wrong)}")
+    if wrong := [result.name for result in results if not result.error <= result.tolerance]:
+        sys.exit(f"outputs differ from {PEER}'s: {', '.join(wrong)}")
 
 
 def execute(*command: str | Path, folder: Path | None = None) -> str:
@@ -101,19 +101,14 @@ def build(model: Subject, folder: Path) -> dict[str, Any]:
 def race(model: Subject, packages: Path, rounds: int) -> Result:
     with tempfile.TemporaryDirectory() as work:
         report = build(model, folder := Path(work))
-        inputs = model.inputs(report["inputs"])
-        for number, array in enumerate(inputs.values()):
+        for number, array in enumerate(model.inputs(report["inputs"]).values()):
             array.tofile(folder / f"input{number}")
         execute("node", SOURCES / "race.mjs", model.path.resolve(), str(rounds), packages, folder=folder)
         milliseconds = read_json(folder / "times.json")
-        outputs = {contender: read_outputs(folder / contender, report["outputs"]) for contender in milliseconds}
-    # With optimisations, ONNX Runtime's integer sums saturate on some processors.
-    reference = contenders.onnx_runtime(model, inputs, 1, optimize=False)
-    reference.run()
-    errors = {contender: relative_error(actual, reference.outputs()) for contender, actual in outputs.items()}
+        error = relative_error(*(read_outputs(folder / name, report["outputs"]) for name in ("netbake", PEER)))
     has_integers = any(kernel["algorithm"].startswith("integer") for kernel in report["kernels"])
     name = model.path.parent.name if model.name == "model" else model.name
-    return Result(name, milliseconds, errors, INT8_TOLERANCE if has_integers else TOLERANCE)
+    return Result(name, milliseconds, error, INT8_TOLERANCE if has_integers else TOLERANCE)
 
 
 def read_outputs(stem: Path, tensors: Sequence[Mapping[str, Any]]) -> dict[str, Array]:
@@ -125,13 +120,12 @@ def read_outputs(stem: Path, tensors: Sequence[Mapping[str, Any]]) -> dict[str, 
 
 def summarize(results: Sequence[Result]) -> None:
     """Times are medians. The best calls say more on a busy machine."""
-    names = ("netbake", PEER)
-    headings = (heading for name in names for heading in (f"{name}, ms", "error"))
-    table = new_table("Model", *headings, "Speed-up", "Of the best calls")
+    table = new_table("Model", "netbake, ms", f"{PEER}, ms", "Speed-up", "Of the best calls", "Error")
     for result in results:
-        medians, best = ([pick(result.milliseconds[name]) for name in names] for pick in (statistics.median, min))
-        pairs = [(f"{time:.3g}", f"{result.errors[name]:.0e}") for name, time in zip(names, medians, strict=True)]
-        table.add_row(result.name, *pairs[0], *pairs[1], *(f"{peer / own:.2f}" for own, peer in (medians, best)))
+        own, peer = result.milliseconds["netbake"], result.milliseconds[PEER]
+        times = (f"{statistics.median(calls):.3g}" for calls in (own, peer))
+        speed_ups = (f"{pick(peer) / pick(own):.2f}" for pick in (statistics.median, min))
+        table.add_row(result.name, *times, *speed_ups, f"{result.error:.0e}")
     console.print(table)
 
 

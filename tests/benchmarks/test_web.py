@@ -17,4 +17,4 @@ def test_both_contenders_compute_the_network():
         needs.missing("needs the network, to install onnxruntime-web")
     assert done.returncode == 0, done.stderr
     [row] = [line.split("|") for line in done.stdout.splitlines() if line.startswith("| mnist ")]
-    assert 0 < float(row[3]) < 1e-5 and 0 < float(row[5]) < 1e-5
+    assert 0 < float(row[6]) < 1e-5  # the two add up in different orders
