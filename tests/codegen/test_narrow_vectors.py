@@ -9,8 +9,9 @@ from netbake import Target
 from support import systems
 from support.integer_models import assert_exact, integer_model
 from support.onnx_graphs import assert_same, noise, parse, run_onnxruntime
-from support.programs import EMULATED, Machine, bake, link_runner, outputs_of
+from support.programs import EMULATED, Machine, bake, link_runner, outputs_of, sized_outputs_of
 from support.random_graphs import random_graph
+from support.ranged_graphs import ranged_graph, sizes_in
 from support.tflite_cases import make_file
 from support.tflite_oracles import assert_matches, run_micro
 
@@ -66,6 +67,16 @@ IMAGE = {"x": noise(1, 3, 29, 27)}
 def test_floats_agree_with_onnxruntime(tmp_path, key, seed):
     graph, inputs = (LAYERS, IMAGE) if seed is None else random_graph(seed)
     assert_close(outputs(graph, inputs, machine_for(key), key, tmp_path), run_onnxruntime(graph, inputs))
+
+
+@pytest.mark.parametrize(("key", "seed"), [("simd128", 210), ("neon32", 211)])
+def test_ranged_sizes_agree_with_onnxruntime(tmp_path, key, seed):
+    graph, machine = ranged_graph(seed), machine_for(key)
+    runner = link_runner(bake(graph.model, tmp_path, machine=machine, dims=graph.dims), machine)
+    for inputs in graph.cases:
+        expected = run_onnxruntime(graph.model, inputs)
+        actual = sized_outputs_of(runner, sizes_in(graph, inputs), inputs.values(), expected, machine)
+        assert_same(actual, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_relaxed_simd_fuses_multiplications_and_additions(tmp_path):
