@@ -1,12 +1,14 @@
-"""When optimising for size, the layers at the arena's peak run a strip of rows at a time."""
+"""The layers at the arena's peak, for size, or around a large tensor, for speed, run a strip of rows at a time."""
 
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from netbake import NetbakeWarning
 from netbake.run.model import compile_imported
-from support.onnx_graphs import assert_same, imported, parse, run_onnxruntime
+from support.onnx_graphs import assert_same, imported, noise, parse, run_onnxruntime
 
 
 def network(seed, is_quantized):
@@ -67,3 +69,67 @@ def test_a_tensor_that_is_needed_whole_is_not_cut():
     }"""
     report = compile_imported(imported(parse(text, w=weight)), optimize="size").report
     assert "strips" not in [kernel["algorithm"] for kernel in report["kernels"]]
+
+
+def window(taps, stride=1, dilation=1):
+    return f"pads={[taps // 2 * dilation] * 4}, strides={[stride] * 2}, dilations={[dilation] * 2}"
+
+
+# What follows `a`, which has 37 channels. `d3` and `d5` are depthwise, and `p` and `q` have 37 and 11 channels.
+CHAINS = {
+    "bottleneck": f"b = Conv<{window(3)}, group=37>(a, d3) c = Relu(b) y = Conv(c, q)",
+    "strided": f"y = Conv<{window(5, stride=2)}, group=37>(a, d5)",
+    "two_windows": f"b = Conv<{window(3, dilation=2)}, group=37>(a, d3) y = Conv<{window(3)}, group=37>(b, d3)",
+    "residual": f"b = Conv<{window(3)}, group=37>(a, d3) c = Conv(b, p) y = Add(c, a)",
+    "pool": f"y = MaxPool<kernel_shape=[3,3], {window(3, stride=2)}, ceil_mode=1>(a)",
+    "average": "y = AveragePool<kernel_shape=[2,2], strides=[2,2]>(a)",
+    "wide_padding": f"b = Conv<{window(5, dilation=2)}, group=37>(a, d5) y = Conv(b, q)",
+    "transposed": "y = ConvTranspose<strides=[2,2]>(a, t)",
+}
+
+
+def chain(name, shape=(1, 5, 131, 59)):
+    shapes = {"e": (37, 5, 1, 1), "d3": (37, 1, 3, 3), "d5": (37, 1, 5, 5), "p": (37, 37, 1, 1), "q": (11, 37, 1, 1)}
+    weights = {key: noise(*sizes) / 4 for key, sizes in (shapes | {"t": (37, 3, 2, 2)}).items()}
+    text = f"g (float{list(shape)} x) => (y) {{ [first] s = Conv(x, e) a = Relu(s) {CHAINS[name]} }}"
+    return parse(text, **weights), {"x": noise(*shape)}
+
+
+def run_chain(name, shape, **options):
+    model, inputs = chain(name, shape)
+    built = compile_imported(imported(model), **options)
+    assert_same(list(built.run(inputs).values()), run_onnxruntime(model, inputs), rtol=1e-4, atol=1e-4)
+    return built.report
+
+
+@pytest.mark.thorough
+def test_a_chain_never_stores_its_large_tensors():
+    report = run_chain("bottleneck", (1, 5, 131, 59))
+    [kernel] = report["kernels"]
+    assert (kernel["algorithm"], kernel["layers"]) == ("strips", ["first", "a", "b", "c", "y"])
+    assert report["arena_bytes"] < 5 * 59 * 37 * 4
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "name, shape, options",
+    [
+        *((name, (1, 5, 131, 59), {"threads": 1 + n % 2}) for n, name in enumerate(CHAINS) if n),
+        ("bottleneck", (2, 5, 67, 61), {"threads": 2}),
+        ("average", (1, 5, 1103, 7), {"target": None}),
+        ("pool", (1, 5, 131, 59), {"target": "c", "threads": 3}),
+    ],
+)
+def test_chains_change_no_result(name, shape, options):
+    assert run_chain(name, shape, **options)["kernels"][0]["algorithm"] == "strips"
+
+
+def test_tensors_that_stay_in_cache_anyway_are_not_cut():
+    report = run_chain("average", (1, 5, 20, 30))
+    assert [kernel["algorithm"] for kernel in report["kernels"]] == ["direct", "direct"]
+
+
+def test_an_old_record_that_may_be_for_a_layer_of_a_chain_gives_a_warning():
+    tuning = Path(__file__).parents[1] / "release/max_pool.tuning"
+    with pytest.warns(NetbakeWarning, match="max_pool.tuning:3: the record for maxpool fits no kernel"):
+        compile_imported(imported(chain("pool")[0]), target="x86-64-v3", tuning=str(tuning))

@@ -45,6 +45,24 @@ def test_compute_at_stores_only_a_box_with_its_halo():
     ]
 
 
+def test_roll_keeps_the_halo_in_a_ring_buffer():
+    schedule = stencil()
+    outer, _ = schedule.split(*schedule.get_loops(schedule.get_block("Y")), factors=[None, 2])
+    with pytest.raises(NetbakeError, match='"T" has no overlap to keep'):
+        schedule.roll(schedule.get_block("T"))
+    schedule.compute_at(schedule.get_block("T"), outer)
+    schedule.roll(schedule.get_block("T"))
+    assert loops_of(schedule)[:5] == [
+        "T: float32[3] = local()",
+        "for j.0 in range(5):",
+        "    for i in range(3):",
+        "        if min(j.0, 1) - i < 1:",
+        "            T[(j.0 * 2 + i) % 3] = X[j.0 * 2 + i] * 2.0",
+    ]
+    schedule.parallel(outer)  # another thread's halo is out of reach
+    assert not any("%" in line for line in loops_of(schedule))
+
+
 def test_a_tensor_that_is_computed_inside_the_loop_is_not_prefetched():
     schedule = stencil()
     outer, inner = schedule.split(*schedule.get_loops(schedule.get_block("Y")), factors=[2, 5])

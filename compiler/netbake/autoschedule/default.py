@@ -35,7 +35,7 @@ PRODUCT_SHARE, CHAIN_SHARE = 1, 1 / 4
 def choose_algorithm(function: Function, goal: Goal) -> Algorithm:
     if any(block.is_traced for block in function.blocks):
         return Algorithm("traced", function, traced_schedule)
-    if goal.is_size and (strips := in_strips(function)) is not None:
+    if (strips := in_strips(function, goal)) is not None:
         return strips
     if (quantized := _integer_algorithm(function) or in_blocks(function)) is not None:
         return quantized
@@ -46,8 +46,10 @@ def choose_algorithm(function: Function, goal: Goal) -> Algorithm:
 @generic_func
 def search_space(function: Function, goal: Goal) -> list[Algorithm]:
     """The algorithms that a tuner tries. It varies the decisions of whatever sampling instructions their rules call."""
-    if any(block.is_traced for block in function.blocks) or (goal.is_size and in_strips(function)):
+    if any(block.is_traced for block in function.blocks):
         return []
+    if (strips := in_strips(function, goal)) is not None:
+        return [] if goal.is_size else [strips]
     if (quantized := _integer_algorithm(function) or in_blocks(function)) is not None:
         return [quantized, _direct(function)]
     convolution = None if goal.is_size else winograd.match_convolution(function)

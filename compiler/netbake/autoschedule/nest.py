@@ -82,11 +82,16 @@ class Nest:
         self.answers: dict[object, Any] = {}
         self.handles: dict[Var, LoopHandle] = {}
         self._adopt(schedule.get_loops(self.block))
+        self._settled: list[Var] = []
+
+    @property
+    def _free(self) -> list[Var]:
+        return [var for var in self.state.free_loops(self.stage) if var not in self._settled]
 
     @property
     def loops(self) -> list[Var]:
         """Those that are still to be arranged."""
-        return [var for var in self.state.free_loops(self.stage) if var.extent > 1 and var is not self.dot_loop]
+        return [var for var in self._free if var.extent > 1 and var is not self.dot_loop]
 
     @property
     def dot_loop(self) -> Var | None:
@@ -100,7 +105,7 @@ class Nest:
     @property
     def around(self) -> list[Loop]:
         """The loops that are already settled outside those, from the outermost."""
-        own = [Loop(self.stage, var) for var in self.stage.loops if var not in self.state.free_loops(self.stage)]
+        own = [Loop(self.stage, var) for var in self.stage.loops if var not in self._free]
         return [loop for loop in [*reversed(list(self.stage.enclosing())), *own] if loop.var.extent > 1]
 
     @property
@@ -210,10 +215,15 @@ class Nest:
 
     def reorder(self, order: Sequence[Var]) -> None:
         """Puts these loops innermost, in this order. A dot loop stays inside them."""
-        free = [var for var in self.state.free_loops(self.stage) if var is not self.dot_loop]
+        free = [var for var in self._free if var is not self.dot_loop]
         arranged = [*(var for var in free if var not in order), *order]
         if arranged != free:
             self.schedule.reorder(*(self.handles[var] for var in arranged))
+
+    def settle(self, loops: Sequence[Var]) -> None:
+        """Puts these loops outermost, and leaves them out of all later arrangements."""
+        self.reorder([*loops, *(var for var in self.loops if var not in loops)])
+        self._settled += loops
 
     def unroll(self, *loops: Var) -> None:
         for var in loops:

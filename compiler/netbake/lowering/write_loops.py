@@ -15,7 +15,7 @@ from netbake.lowering.ranged import count_passing, to_upper_ends, upper_tests, w
 from netbake.lowering.scratch import place_allocations
 from netbake.lowering.sharing import has_little_work
 from netbake.lowering.summation import plan_cuts
-from netbake.schedule.state import Loop, LoopKind, Stage, State
+from netbake.schedule.state import Loop, LoopKind, Ring, Stage, State
 from netbake.schedule.storage import address_of, view_of
 from netbake.target import current_core
 from netbake.target.cores import USUAL_CACHES
@@ -72,18 +72,22 @@ class _Writer:
             if isinstance(node, Load) and node.tensor in self.buffers:
                 source = self.state.producer(node.tensor)
                 assert source is not None
-                return Load(self.buffers[node.tensor], source.local(node.indices), 1)
+                return Load(self.buffers[node.tensor], _in_buffer(source, node.indices), 1)
             return None
 
         return rewrite(expr, rule)
 
     def store(self, stage: Stage, total: Expr | None = None) -> Store:
         output, value = stage.block.output, self.in_buffers(stage.result(total))
-        return Store(self.buffers.get(output, output), stage.local(tuple(map(self.in_buffers, stage.position))), value)
+        place = _in_buffer(stage, tuple(map(self.in_buffers, stage.position)))
+        return Store(self.buffers.get(output, output), place, value)
 
     def stage(self, stage: Stage) -> Body:
         guards = with_outer_guards(with_spare_lanes(stage, functools.partial(self.can_store, stage)), stage.loops)
         guards += demand_guards(stage, self.demands[stage])
+        if ring := _ring_of(stage):
+            kept = (stage.extents[ring.axis] - ring.step) * index.extreme("min", ring.loop, index.constant(1))
+            guards.append(stage.local(stage.position)[ring.axis] >= kept)
         if not (inner := stage.reduction_nest):
             return self.nest(stage, stage.loops, guards, (self.store(stage),), is_main=True)
         outside = [guard for guard in guards if guard.variables.isdisjoint(inner)]
@@ -192,13 +196,14 @@ class _Writer:
         """`body` inside `loops`, with each guard as far out as it can go. Main loops hold stages and prefetches."""
         pending = list(dict.fromkeys(guards))
         for var in reversed(loops):
+            attached = [s for s in self.state.stages if is_main and s.attach_point == Loop(stage, var)]
+            rolling = [producer for producer in attached if _ring_of(producer)]
             if is_main:
-                attached = [s for s in self.state.stages if s.attach_point == Loop(stage, var)]
-                body = self.allocate(attached, (*(s for producer in attached for s in self.stage(producer)), *body))
-                body = (*self.prefetches(stage, var), *body)
+                body = (*(statement for producer in attached for statement in self.stage(producer)), *body)
+                body = (*self.prefetches(stage, var), *self.allocate([s for s in attached if s not in rolling], body))
             here = [guard for guard in pending if var in guard.variables]
             pending = [guard for guard in pending if guard not in here]
-            body = ir.loop(var, stage.kind(var), ir.when(arithmetic.all_of(here), body))
+            body = self.allocate(rolling, ir.loop(var, stage.kind(var), ir.when(arithmetic.all_of(here), body)))
             if not is_main and var in stage.reducing:  # all lanes of a sum are added up, so all must be set
                 body = to_upper_ends(body, with_tests=False)
         return ir.when(arithmetic.all_of(pending), body)
@@ -227,6 +232,18 @@ class _Writer:
                 for n in range(0, min(step, MAX_PREFETCHES * line), line)
             ]
         return tuple(hints)
+
+
+def _ring_of(stage: Stage) -> Ring | None:
+    return stage.ring if stage.rolls else None
+
+
+def _in_buffer(stage: Stage, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """Where an element of the stage's output is stored."""
+    place = list(stage.local(indices))
+    if ring := _ring_of(stage):
+        place[ring.axis] = index.mod(place[ring.axis] + ring.loop * ring.step, stage.extents[ring.axis])
+    return tuple(place)
 
 
 def _with_whole_tiles(stage: Stage, view: View) -> tuple[tuple[int, ...], View]:

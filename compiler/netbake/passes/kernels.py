@@ -12,7 +12,7 @@ from netbake.graph.ir import Graph, Labels, Node
 from netbake.passes.aliasing import narrow_operands
 from netbake.passes.program import Program
 from netbake.passes.recipe import Recipe, derive
-from netbake.passes.strips import join_at_peak
+from netbake.passes.strips import join_at_peak, join_for_cache
 from netbake.passes.subnormals import flushing_kernels
 from netbake.te import Expr, Function, Tensor, dtypes, index
 from netbake.te.analysis import is_common_outer_loop, is_weighted
@@ -95,8 +95,7 @@ def cut_kernels(program: Program, graph: Graph) -> Kernels:
             return derive(tensor, recipes, lambda weight: weight.name)
         return Slot(buffer(program.root(tensor).base, layer), _place(program, tensor)[0] * dtypes.size_of(tensor.dtype))
 
-    kernels, groups = [], _group(program)
-    groups = join_at_peak(program, groups) if program.for_size else groups
+    kernels, groups = [], (join_at_peak if program.for_size else join_for_cache)(program, _group(program))
     for blocks, flushes in zip(groups, flushing_kernels(program, groups, program.stored), strict=True):
         nodes = sorted(
             {node for block in blocks for node in program.nodes.get(block.output, ())}, key=ranks.__getitem__

@@ -63,6 +63,9 @@ class Planner:
         # A record that names no model is taken for this one's if others are, and if a kernel of its operators has none.
         bare = {problem.function.name for problem in problems if used and used.isdisjoint(problem.keys)}
         unused = [x for key, x in records.items() if key not in used and x.is_for(self.targets, self._goal)]
+        # It may also be for any layer that has since joined a chain.
+        if not self._goal.is_size and any(call[0].solution.algorithm.name == "strips" for call in calls):
+            bare = {record.kernel for record in unused}
         return [x for x in unused if self.label in x.models or (not x.form and x.kernel in bare)]
 
     def _lay_out(self, calls: Sequence[Sequence[Scheduled]]) -> Plan:

@@ -45,6 +45,15 @@ def compute_at(state: State, stage: Stage, attach_point: Loop) -> None:
     state.set_region(stage, tuple(start for start, _ in box), tuple(extent for _, extent in box))
 
 
+def roll(stage: Stage) -> None:
+    if stage.ring is None:
+        raise NetbakeError(
+            f'"{stage.name}" has no overlap to keep',
+            hint="Compute it at a plain loop of a block that stands alone, whose turns move its box along one axis.",
+        )
+    stage.rolls = True
+
+
 def box_at(state: State, stage: Stage, attach_point: Loop) -> list[tuple[Expr, int]]:
     """Along each axis of the output, the start and the length of what one iteration of the loop reads."""
     around = [attach_point.var, *attach_point.stage.loops[: attach_point.stage.loops.index(attach_point.var)]]

@@ -104,6 +104,13 @@ class Schedule:
         """
         self.apply(primitives.compute_at, block, loop)
 
+    def roll(self, block: BlockHandle) -> None:
+        """After `compute_at`, keeps the overlap of one box with the next in a ring buffer, and computes only the rest.
+
+        That lasts as long as the loop stays a plain one.
+        """
+        self.apply(primitives.roll, block)
+
     def pack(self, block: BlockHandle, tensor: str) -> BlockHandle | None:
         """Stores a tensor in the order in which the block's loops read it.
 

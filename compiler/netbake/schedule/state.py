@@ -35,6 +35,14 @@ class Loop(NamedTuple):
     var: Var
 
 
+class Ring(NamedTuple):
+    """A stage's box moves `step` along `axis` in each turn of `loop`, and overlaps the box before."""
+
+    axis: int
+    step: int
+    loop: Var
+
+
 @dataclass(eq=False)
 class Stage:
     """One block's loop nest. It computes the box of its output that starts at `origin` and has the size `extents`."""
@@ -52,6 +60,7 @@ class Stage:
     prefetches: list[tuple[Var, Tensor]] = field(default_factory=list)
     store_loop: Var | None = None  # the loop of the tile along which its results are stored in vectors
     pads_rows: bool = False
+    rolls: bool = False
     is_untouched: bool = True
 
     @property
@@ -100,6 +109,19 @@ class Stage:
     def local(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
         """Indices of the output, counted from the origin."""
         return tuple(index.combine([(at, 1), (start, -1)]) for at, start in zip(indices, self.origin, strict=True))
+
+    @property
+    def ring(self) -> Ring | None:
+        """How a ring buffer could keep the overlap of its boxes. None unless they follow one another in order."""
+        if self.attach_point is None or self.block.dims:
+            return None
+        consumer, loop = self.attach_point
+        if consumer.attach_point is not None or consumer.block.dims or consumer.kind(loop) is not LoopKind.SERIAL:
+            return None
+        match [(axis, index.stride(at, loop)) for axis, at in enumerate(self.origin) if loop in at.variables]:
+            case [(axis, int(step))] if 0 < step < self.extents[axis]:
+                return Ring(axis, step, loop)
+        return None
 
     def own_loops(self) -> list[Loop]:
         return [Loop(self, var) for var in self.loops]
