@@ -42,6 +42,7 @@ def main(
     wrong = []
     for model in available(models or MODELS):
         for cflags in flags or ["-O2", "-O2 -march=native"]:
+            console.print(f"{model.name}, {cflags}")
             cells, error = compare(model, {"CC": cc, "CFLAGS": cflags}, rounds)
             table.add_row(model.name, cflags, *cells, f"{error:.0e}")
             if not error <= MAX_ERROR and "int8" not in model.name:
