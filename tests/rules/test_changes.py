@@ -145,7 +145,7 @@ def test_a_flag_compiles_again_only_the_kernels_that_it_can_change(build):
     build.declare(f"""
         env.Append(CCFLAGS=ARGUMENTS.get("flag", []))
         env.Clone(CC={cross!r}, CFLAGS=ARGUMENTS.get("cpu", "")).ModelLibrary(name="probed", src="net.yaml")
-        env.ModelLibrary(name="net", src="net.yaml", target="c")
+        env.ModelLibrary(name="net", src="net.yaml", target="c -keys=cpu")
         {BINARY}""")
     build.scons()
     build.assert_prints(answer(weights()))
