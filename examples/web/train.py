@@ -23,6 +23,16 @@ def network() -> nn.Module:
     return nn.Sequential(OrderedDict(stages, hidden=nn.Linear(32 * 5 * 5, 48), relu=nn.ReLU(), head=nn.Linear(48, 10)))
 
 
+def with_flag(one: Tensor) -> Tensor:
+    """Much of the world starts a 1 with a stroke up from the left, which MNIST's American writers seldom do."""
+    pixels = torch.cartesian_prod(torch.arange(28.0), torch.arange(28.0))
+    top = pixels[(one.flatten() > 0.5).int().argmax()] + 1
+    slope, length = 0.6 + 0.6 * torch.rand(()), 5 + 6 * torch.rand(())
+    flag = top + torch.linspace(0, length, 16)[:, None] * torch.stack([slope.sin(), -slope.cos()])
+    ink = (1.7 - torch.cdist(pixels, flag).amin(dim=1)).clamp(0, 1)
+    return torch.maximum(one, ink.reshape(one.shape)).roll(1, dims=-1)  # which centres it again
+
+
 def distorted(images: Tensor) -> Tensor:
     """Digits that are drawn with a mouse or a finger lean and wobble more than those from a pen."""
     moves = torch.eye(2, 3) + torch.randn(len(images), 2, 3) * torch.tensor([[0.14, 0.2, 0.06], [0.12, 0.08, 0.06]])
@@ -36,6 +46,8 @@ def main() -> None:
     ink, labels = map(torch.from_numpy, mnist_data())
     images = (ink / 255).float().reshape(-1, 1, 28, 28)
     held_out, seen = torch.randperm(len(images)).tensor_split([len(images) // 10])
+    for one in seen[labels[seen] == 1][::3]:
+        images[one] = with_flag(images[one])
     model = network()
     optimizer = torch.optim.AdamW(model.parameters())
     rates = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, EPOCHS * len(seen) // BATCH)

@@ -37,6 +37,7 @@ DIGITS = [
     [[*arc(0.5, 0.23, 0.24, 0.23, 90, 450), *arc(0.5, 0.73, 0.29, 0.27, 270, 630)]],
     [[*arc(0.48, 0.25, 0.27, 0.25, 0, -360), (0.68, 1)]],
 ]
+EUROPEAN = [[[(0.25, 0.35), (0.6, 0), (0.6, 1)]], [*DIGITS[7], [(0.35, 0.52), (0.85, 0.52)]]]
 
 
 @pytest.fixture(scope="module")
@@ -69,11 +70,11 @@ def opened(browser, address, **device):
     return page
 
 
-def on_pad(page, digit, left, top, size):
-    """The digit's strokes in the window. The other arguments are shares of the pad."""
+def on_pad(page, strokes, left, top, size):
+    """The strokes in the window. The other arguments are shares of the pad."""
     pad = page.locator("#pad").bounding_box()
     corner = np.array([pad["x"], pad["y"]])
-    return [(corner + pad["width"] * ([left, top] + size * np.array(stroke))).tolist() for stroke in DIGITS[digit]]
+    return [(corner + pad["width"] * ([left, top] + size * np.array(stroke))).tolist() for stroke in strokes]
 
 
 def read_with_mouse(page, strokes):
@@ -89,10 +90,11 @@ def read_with_mouse(page, strokes):
 
 def test_it_reads_each_digit_from_a_mouse(browser, address, tmp_path):
     page = opened(browser, address, viewport={"width": 900, "height": 640})
-    assert [read_with_mouse(page, on_pad(page, digit, 0.15, 0.15, 0.7)) for digit in range(10)] == [*"0123456789"]
-    assert [read_with_mouse(page, on_pad(page, digit, 0.7, 0.05, 0.25)) for digit in (2, 4, 8)] == [*"248"]
+    assert [read_with_mouse(page, on_pad(page, digit, 0.15, 0.15, 0.7)) for digit in DIGITS] == [*"0123456789"]
+    assert [read_with_mouse(page, on_pad(page, DIGITS[n], 0.7, 0.05, 0.25)) for n in (2, 4, 8)] == [*"248"]
+    assert [read_with_mouse(page, on_pad(page, digit, 0.2, 0.2, 0.6)) for digit in EUROPEAN] == [*"17"]
 
-    read_with_mouse(page, on_pad(page, 3, 0.15, 0.15, 0.7))
+    read_with_mouse(page, on_pad(page, DIGITS[3], 0.15, 0.15, 0.7))
     shares = [int(text.split()[-1][:-1]) for text in page.locator("#scores li").all_inner_texts()]
     assert shares[3] > 90 and abs(sum(shares) - 100) <= 5
     page.screenshot(path=os.environ.get("WEB_SCREENSHOT", tmp_path / "web.png"), animations="disabled")
@@ -104,7 +106,7 @@ def test_it_reads_each_digit_from_a_mouse(browser, address, tmp_path):
 def test_it_reads_a_finger_on_a_phone_before_that_is_lifted(browser, address):
     page = opened(browser, address, viewport={"width": 375, "height": 667}, has_touch=True, is_mobile=True)
     screen = page.context.new_cdp_session(page)
-    [stroke] = on_pad(page, 7, 0.1, 0.3, 0.6)
+    [stroke] = on_pad(page, DIGITS[7], 0.1, 0.3, 0.6)
     for number, (x, y) in enumerate(stroke):
         touch = {"type": "touchMove" if number else "touchStart", "touchPoints": [{"x": x, "y": y}]}
         screen.send("Input.dispatchTouchEvent", touch)
