@@ -10,7 +10,7 @@ from netbake.autoschedule import Goal
 from netbake.plan.budgets import Budgets
 from netbake.plan.params import Storage
 from netbake.plan.planning import Planner
-from netbake.plan.scheduling import solve
+from netbake.plan.scheduling import replay, solve
 from netbake.target import current_core
 from netbake.te.view import View
 from support import x86
@@ -23,8 +23,8 @@ pytestmark = pytest.mark.filterwarnings("error::netbake.NetbakeWarning")
 LEVELS = ["x86-64-v4", "x86-64-v3", "x86-64"]
 
 
-def product(columns):
-    return parse(f"g (float[60,40] x) => (float[60,{columns}] y) {{ y = MatMul(x, w) }}", w=noise(40, columns))
+def product(columns, rows=60):
+    return parse(f"g (float[{rows},40] x) => (float[{rows},{columns}] y) {{ y = MatMul(x, w) }}", w=noise(40, columns))
 
 
 def convolution():
@@ -74,6 +74,15 @@ def test_avx2_takes_a_much_quicker_algorithm_and_sse_the_better_one_that_is_stor
     plan = planner(project, convolution()).plan({})
     assert [variant.algorithms[-1] for variant in plan.variants] == algorithms
     assert len(plan.params) == len(set(algorithms))
+
+
+def test_every_level_reads_whole_panels_of_a_matrix_vector_product(project):
+    plan, [call] = planner(project, product(1024, rows=1)).solve({})
+    [param] = plan.params
+    assert param.view.simplified() == View.packed([(1, 32, 32), (0, 1, 40), (1, 1, 32)])
+    for (solution, *_), lanes in zip(call, (16, 8, 4), strict=True):
+        [stage] = replay("product", solution.description)[0].state.stages
+        assert [var.extent for var in stage.tile if var.extent > 1][-2:] == [32 // lanes, lanes]
 
 
 def test_arm64_may_have_its_own_weights_in_a_universal_archive(project, monkeypatch):

@@ -26,6 +26,9 @@ MAX_TAPS = 7  # in a loop of the reduction that is unrolled. With 3: 13% and 23%
 FEW_PANELS = 1 / 2  # of the level-1 cache: panels that fit there are the inner loop. With 0: 3% and 0%
 CHUNK_SHARE = 1 / 2  # of the level-2 cache, for the rows that use one panel. With 4: 4% and 1%; with 1/8, no change
 PREFETCH_SHARE = 1 / 4  # of the level-2 cache: smaller weights may still be there. With no prefetch: 12% and 11%
+# Cache lines across a panel of a matrix-vector product. With AVX2, 4 is 5% slower from the caches and 25% from memory,
+# and prefetching gains nothing.
+STREAM_LINES = 2
 MIN_STORED_ROWS = 3  # for a transposed store. With none: 5% and 0%; with 2: 19% on AVX2
 # On two threads. Handing out a loop takes about a microsecond.
 MIN_PARALLEL_WORK = 200_000  # operations. With a tenth: 72%; with ten times: 42%
@@ -138,15 +141,29 @@ def _arrange_reduction(nest: Nest, tile: Tile, threads: int, goal: Goal) -> None
     if steps and outer:
         outer, steps = _block_reduction(nest, outer, steps)
     steps, repeated = (steps, []) if goal.is_size else _unroll_steps(nest, steps, tile, unrolled + lanes)
-    is_wide = tile.vectors > 1 and lanes[0] not in nest.stage.reducing and nest.core.loads_lines
-    if is_wide and nest.choose("narrow panels", True, [False]):
-        # Panels one vector wide cost 2% here, but also suit the narrower targets that may share them.
-        nest.reorder([*outer, unrolled[-1], *steps, *unrolled[:-1], *lanes])
+    is_wide = tile.vectors > 1 and lanes[0] not in nest.stage.reducing
+    if is_wide and (width := _panel_vectors(nest, unrolled[-1], lanes[0])) < unrolled[-1].extent:
+        panels, *within = nest.split(unrolled[-1], width) if width > 1 else unrolled[-1:]
+        nest.reorder([*outer, panels, *steps, *unrolled[:-1], *within, *lanes])
         _pack_constants(nest)
+        unrolled[-1:] = [panels, *within]
     _finish(nest, outer, [*steps, *(unrolled[::-1] if tile.holds_rows else unrolled), *lanes], threads)
     nest.unroll(*repeated, *unrolled)
     for lane in lanes:
         nest.vectorize(lane)
+
+
+def _panel_vectors(nest: Nest, vectors: Var, lane: Var) -> int:
+    """How many of a tile's `vectors` of weights are stored side by side."""
+    weight = next((access for access in nest.operands if access.can_pack and access.moves_with(lane)), None)
+    if weight and nest.group == 1 and nest.core.caches and all(map(weight.moves_with, nest.output_loops)):
+        # A matrix-vector product reads each weight once, and a core draws more from several places than from one.
+        vector_bytes = lane.extent * dtypes.size_of(weight.tensor.dtype)
+        widths = [max(STREAM_LINES * nest.core.caches.line_bytes // vector_bytes, 1), vectors.extent, 4, 2, 1]
+        widths = [width for width in widths if vectors.extent % width == 0]
+        return nest.choose("panel vectors", widths[0], widths)
+    # Panels one vector wide cost 2% here, but also suit the narrower targets that may share them.
+    return 1 if nest.core.loads_lines and nest.choose("narrow panels", True, [False]) else vectors.extent
 
 
 def _registers_per_store(nest: Nest, tile: Tile) -> int:

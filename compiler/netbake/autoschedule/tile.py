@@ -22,6 +22,7 @@ TUNED_TILES, TUNED_TILES_OF_A_KIND = 24, 4
 DISTANT_LOADS = 1.05  # for vectors of a whole cache line that come from beyond level 1: 12% with AVX-512
 FAR_ROWS = 1 / 8  # more for each loop with the same operands and nearer rows, which share cache sets: 9% with AVX-512
 WASTED_LINES = 1.25  # for using only part of each line that comes from beyond level 2: 7% with AVX2
+PARTIAL_PANELS = 1.2  # for reading each weight once, but only part of a panel at a time: 20% to 80% with AVX2
 RANGED_LANES = 1.5  # for vectors along a ranged size, which a short run leaves part empty
 RANGED_ROWS = 1.25  # for rows along a ranged size where a fixed loop could give them: a run may have just one
 
@@ -106,6 +107,7 @@ class _Vectors:
                 sizes = dict.fromkeys(step.wide_tiles((height, self.count), registers), True) | sizes
             for (rows, vectors), holds_rows in sizes.items():
                 factor = distance * (WASTED_LINES if self.wastes_lines(vectors) else 1)
+                factor *= PARTIAL_PANELS if self.skips_weights(vectors, unroll_loop) else 1
                 factor *= RANGED_LANES if self.has_ranged_tail else 1
                 cycles = step.cycles((height, self.count), (rows, vectors)) * factor * steps / height
                 partial_sums = results * (vectors - 1) / 2 if self.is_dot else 0
@@ -145,6 +147,13 @@ class _Vectors:
             return cost.Operand(by_column, by_row, loads=3)  # a pool of stride 2 shuffles two vectors into one
         is_distant = by_column and core.caches and core.loads_lines and access.tensor.nbytes > core.caches.level1_bytes
         return cost.Operand(by_column, by_row, self.loads(access) * (DISTANT_LOADS if is_distant else 1))
+
+    def skips_weights(self, vectors: int, unroll_loop: Var | None) -> bool:
+        """Whether a tile takes its rows from several panels that are already packed, and leaves part of each."""
+        constants = self.nest.state.function.constants
+        packed = (a for a in self.nest.operands if a.tensor in constants and not a.can_pack and a.moves_with(self.loop))
+        is_partial = vectors < self.count and not self.is_dot and self.nest.core.caches is not None
+        return is_partial and any(access.moves_with(unroll_loop) for access in packed)
 
     def wastes_lines(self, vectors: int) -> bool:
         """Whether a tile uses only part of each cache line that it fetches from far away."""
