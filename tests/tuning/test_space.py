@@ -105,6 +105,17 @@ def test_decisions_go_by_name_and_those_that_no_longer_fit_fall_back_to_the_rule
     assert schedule.overrides == {"is tiled": True, "sample_perfect_tile": [8, 8]}
 
 
+def test_algorithms_that_the_cost_model_puts_far_behind_are_not_tried():
+    cycles = {"best": lambda: 100, "near": lambda: 125, "far": lambda: 200, "unknown": None}
+
+    def listed(function, goal):
+        return [netbake.Algorithm(name, function, tiled, estimate) for name, estimate in cycles.items()]
+
+    with netbake.search_space.override(listed, "neon"):
+        space = Space(Problem(doubling(), netbake.Target("aarch64"), Goal()), random.Random(0))
+        assert [algorithm.name for algorithm in space.likely_algorithms()] == ["direct", "best", "near", "unknown"]
+
+
 def test_a_target_can_have_its_own_space_with_any_sampling_instruction():
     with netbake.search_space.override(lambda function, goal: [netbake.Algorithm("tiled", function, tiled)], "neon"):
         assert [*Problem(doubling(), netbake.Target("riscv64"), Goal()).algorithms()] == ["direct"]

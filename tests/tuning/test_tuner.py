@@ -15,8 +15,11 @@ from support.tuning import MIXED, add_model, assert_right
 pytestmark = pytest.mark.filterwarnings("error::netbake.NetbakeWarning")
 
 
-def tuned(project, monkeypatch, times, target="native"):
-    """Gives each kernel a new champion. `times` has the seconds of both calls, for the calls that have a record."""
+def tune(project, monkeypatch, times, target="native", race=1):
+    """Gives each kernel a new champion. `times` has the seconds of both calls, for the calls that have a record.
+
+    `race` has the tuned build's time in each round, where the default's is 1.
+    """
 
     def time_builds(self, builds, rounds=9):
         assert not any(task.key in self._fixed for task in tasks)  # or the default would be timed with it
@@ -25,12 +28,18 @@ def tuned(project, monkeypatch, times, target="native"):
 
     tasks, file = [], project.folder / "net.tuning"
     monkeypatch.setattr(WholeModel, "time", time_builds)
+    monkeypatch.setattr(WholeModel, "race", lambda self, builds: [np.ones(9), np.ones(9) * race])
     with open_tuner("net.yaml", Options(name="net", target=target), file, MeasureOptions(), seed=0) as tuner:
         tasks += tuner.search.tasks
         for task in tasks:
             task.champion = task.propose()
-        tuner.keep()
-    return [n for n, task in enumerate(tasks) if task.key in read_records(file, "")]
+        outcome = tuner.keep()
+    return [n for n, task in enumerate(tasks) if task.key in read_records(file, "")], outcome
+
+
+def tuned(*arguments, **keywords):
+    """The kernels that have records."""
+    return tune(*arguments, **keywords)[0]
 
 
 @pytest.mark.parametrize(
@@ -46,6 +55,18 @@ def tuned(project, monkeypatch, times, target="native"):
 def test_only_what_wins_in_the_whole_model_is_kept(project, monkeypatch, times, kept):
     add_model(project)
     assert tuned(project, monkeypatch, times) == kept
+
+
+@pytest.mark.parametrize(
+    ("race", "speed_up"),
+    [(0.8, 1.25), (0.5, 2 / 1.5), (0.99, None), ([0.5] * 7 + [1.1] * 2, None)],
+    ids=["confirmed", "more than the changed kernel explains", "too slight", "not in enough rounds"],
+)
+def test_a_gain_is_reported_only_as_far_as_a_race_confirms_it(project, monkeypatch, race, speed_up):
+    add_model(project)
+    kept, outcome = tune(project, monkeypatch, {(0, 1): [0.5, 1], (0,): [0.5, 0.7]}, race=np.array(race))
+    assert (kept, [(row.default, row.tuned) for row in outcome.rows]) == ([0], [(1, 0.5), (1, 1)])
+    assert outcome.speed_up == pytest.approx(speed_up)
 
 
 def test_a_second_run_starts_from_the_records_and_drops_those_that_the_default_beats(project, monkeypatch):

@@ -21,7 +21,7 @@ from netbake.target.toolchain import split_command
 
 if TYPE_CHECKING:
     from netbake.tuning.search import Search
-    from netbake.tuning.tuner import Row, Tuner
+    from netbake.tuning.tuner import Outcome, Row, Tuner
 
 # A long search writes the file this often, in case the machine goes down.
 SAVE_SECONDS = 600
@@ -55,13 +55,13 @@ def tune(
     options, measuring = options_for(spec, attributes), MeasureOptions(split_command(runner), scheduler, timeout)
     _say(f"Building {options.name} and timing its kernels.")
     with open_tuner(spec.as_posix(), options, file, measuring, imported=imported) as tuner, _stoppable() as stop:
-        rows = _search(tuner, seconds, stop)
-    _summarize(rows, tuner.search, file)
+        outcome = _search(tuner, seconds, stop)
+    _summarize(outcome, tuner.search, file)
     if stop.is_set():
         raise typer.Exit(128 + signal.SIGINT)
 
 
-def _search(tuner: Tuner, seconds: float, stop: threading.Event) -> list[Row]:
+def _search(tuner: Tuner, seconds: float, stop: threading.Event) -> Outcome:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -73,14 +73,14 @@ def _search(tuner: Tuner, seconds: float, stop: threading.Event) -> list[Row]:
         while True:
             start = time.monotonic()
             for _ in search.steps(min(seconds - spent, SAVE_SECONDS), stop):
-                status = f"{search.measured} candidates, about {search.speed_up:.2f} times as fast"
+                status = f"{search.measured} candidates, ahead in {search.improved} of {len(search.tasks)} kernels"
                 progress.update(bar, completed=spent + time.monotonic() - start, description=status, refresh=True)
             spent += time.monotonic() - start
             progress.update(bar, description="timing the whole model", refresh=True)
-            rows = tuner.keep()
+            outcome = tuner.keep()
             if spent >= seconds or stop.is_set() or search.is_finished:
                 progress.update(bar, completed=seconds or 1, description="done", refresh=True)
-                return rows
+                return outcome
 
 
 @contextlib.contextmanager
@@ -99,20 +99,25 @@ def _stoppable() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, before)
 
 
-def _summarize(rows: Sequence[Row], search: Search, file: Path) -> None:
-    def figures(group: Sequence[Row]) -> list[object]:
-        before, after = sum(row.default for row in group), sum(row.tuned for row in group)
-        times = f"{before * 1e6:,.1f}", f"{after * 1e6:,.1f}", f"{before / after if after else 1:.2f}"
-        return [sum(len(row.layers) for row in group), *times]
+def _summarize(outcome: Outcome, search: Search, file: Path) -> None:
+    def figures(group: Sequence[Row], speed_up: float | None = None) -> list[object]:
+        before = sum(row.default for row in group)
+        gain = (f"{before / speed_up * 1e6:,.1f}", f"{speed_up:.2f}") if speed_up else ("", "")
+        return [sum(len(row.layers) for row in group), f"{before * 1e6:,.1f}", *gain]
 
+    rows = outcome.rows
     table, others = [], [row for row in rows if row.record is None]
     for row in sorted(rows, key=lambda row: row.tuned - row.default):
         if row.record is not None:
-            table.append([", ".join(row.layers[0]) or "(copy)", *figures([row]), row.record.algorithm])
+            layers = ", ".join(row.layers[0]) or "(copy)"
+            table.append([layers, *figures([row], row.default / row.tuned), row.record.algorithm])
     tuned = len(table)
     table += [["(other kernels)", *figures(others), ""]] if others and tuned else []
     numbers = ["Calls", "Default, us", "Tuned, us", "Speed-up"]
-    print_table(["Layers", *numbers, "Algorithm"], [*table, ["(whole model)", *figures(rows), ""]], numbers=numbers)
+    table.append(["(whole model)", *figures(rows, outcome.speed_up), ""])
+    print_table(["Layers", *numbers, "Algorithm"], table, numbers=numbers)
+    if tuned and outcome.speed_up is None:
+        print("A race of the two builds confirms no gain for the whole model.")
     for cause, count in search.failures.most_common(5):
         print(plain(f"Failed: {count} candidate{'s' * (count > 1)}: {cause}"))
     searched = "; the search found no more to try" if search.is_finished else ""

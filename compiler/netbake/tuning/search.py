@@ -18,7 +18,7 @@ from netbake.plan.scheduling import Solution
 from netbake.te import Expr
 from netbake.tuning.executor import Executor, Trial
 from netbake.tuning.sizes import kernel_sizes
-from netbake.tuning.space import Candidate, Space
+from netbake.tuning.space import PROMISING, Candidate, Space
 from netbake.tuning.trials import CorrectnessCheck, KernelSpec
 
 # A challenger must be this much faster, in the median of this many runs of a program.
@@ -26,8 +26,6 @@ MIN_GAIN, RUNS_TO_WIN = 1.01, 3
 # After this many tries in a row that give nothing new, a space counts as searched.
 MAX_DUPLICATES = 60
 PARENTS = 8
-# An algorithm that is within this factor of the champion may yet win, once it is tuned too.
-PROMISING = 1.3
 # Counted as spent on every kernel from the start, so that a short search does not begin with all the trivial ones.
 HEAD_START_SECONDS = 0.5
 MAX_TRIALS_AT_ONCE = 256
@@ -74,13 +72,13 @@ class Task:
         return None
 
     def _open(self) -> None:
-        """The champion is what a build uses now. Each algorithm's default challenges it first."""
+        """The champion is what a build uses now. Each likely algorithm's default challenges it first."""
         start, space = self.start, self.space
         again = space.candidate(start.algorithm, start.record.decisions if start.record else {})
         self.champion = dataclasses.replace(again, solution=start)
         self.costs[self.champion] = 1
         self._seen.add(self.champion.identity)
-        self._first_candidates = [space.candidate(algorithm, {}) for algorithm in space.algorithms]
+        self._first_candidates = [space.candidate(algorithm, {}) for algorithm in space.likely_algorithms()]
 
     def _parent(self, ranked: Sequence[Candidate]) -> Candidate:
         luck = self._chance.random()
@@ -124,9 +122,9 @@ class Search:
         return all(task.is_searched for task in self.tasks)
 
     @property
-    def speed_up(self) -> float:
-        """Of the whole model, going by its kernels alone."""
-        return sum(task.seconds for task in self.tasks) / sum(task.seconds_now for task in self.tasks)
+    def improved(self) -> int:
+        """The kernels that have a new champion."""
+        return sum(task.champion is not None and task.champion.solution is not task.start for task in self.tasks)
 
     def steps(self, seconds: float, stop: threading.Event) -> Iterator[None]:
         """Yields a few times a second. Trials that are under way at the end are waited for."""

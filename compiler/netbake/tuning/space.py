@@ -16,6 +16,9 @@ from netbake.schedule import Instruction, Trace, primitives
 from netbake.schedule.override import OverrideSchedule
 from netbake.schedule.sampling import likelihoods
 
+# An algorithm that is within this factor of the best may yet win, once it is tuned too.
+PROMISING = 1.3
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
@@ -42,6 +45,14 @@ class Space:
     @functools.cached_property
     def algorithms(self) -> list[Algorithm]:
         return list(self.problem.algorithms().values())
+
+    def likely_algorithms(self) -> list[Algorithm]:
+        """The default, those with no estimate, and those whose estimates are near the best."""
+        default, *others = self.algorithms
+        with self.problem.target:
+            cycles = {algorithm.name: algorithm.cycles() for algorithm in self.algorithms if algorithm.cycles}
+        most = PROMISING * min(cycles.values(), default=0)
+        return [default, *(algorithm for algorithm in others if cycles.get(algorithm.name, 0) <= most)]
 
     def candidate(self, algorithm: Algorithm, decisions: Mapping[str, Any], *, seed: int = 0) -> Candidate:
         with self.problem.target:

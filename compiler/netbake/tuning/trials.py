@@ -148,11 +148,15 @@ def _is_right_at(builder: Builder, program: Path, kernel: KernelSpec, check: Cor
 def time_models(
     builder: Builder, name: str, archives: Sequence[str], rounds: int, sizes: Sequence[Sequence[Sequence[int]]]
 ) -> list[list[list[list[float]]]]:
-    """Runs builds of a whole model in turns. The seconds are by round, series of `sizes`, build and call."""
+    """Runs builds of a whole model in turns. The seconds are by round, series of `sizes`, build and call.
+
+    The whole run's follow the calls'. Every other round is in the reverse order, so that no build gains by its place.
+    """
     macros = {"MODEL": f"{name}_model", "PROFILE": f"{name}_profile"}
     programs = [builder.program(file, "model.c", macros, [builder.folder / file]) for file in archives]
     lines = [[len(series), *itertools.chain(*series)] for series in sizes]
-    return [[[builder.seconds(program, line) for program in programs] for line in lines] for _ in range(rounds)]
+    steps = itertools.islice(itertools.cycle([1, -1]), rounds)
+    return [[[builder.seconds(x, line) for x in programs[::step]][::step] for line in lines] for step in steps]
 
 
 def _program(builder: Builder, champion: KernelSpec, challenger: KernelSpec) -> Path:

@@ -60,6 +60,11 @@ class Row(NamedTuple):
     record: Record | None
 
 
+class Outcome(NamedTuple):
+    rows: list[Row]
+    speed_up: float | None  # of the whole model, if a race of the default build and the tuned one confirms any
+
+
 @dataclass(frozen=True)
 class TuningFile:
     """The part of a file that belongs to one model. Other models and targets may share it, and change it meanwhile."""
@@ -91,7 +96,7 @@ class Tuner:
         for task in tasks:
             task.seconds = float(_time_in(seconds, task).min())
 
-    def keep(self) -> list[Row]:
+    def keep(self) -> Outcome:
         """Writes the champions that are clearly faster in the whole model, if the model is then faster too."""
         kept = self._kept
         winners: Sequence[Task] = []
@@ -108,22 +113,25 @@ class Tuner:
             winners = ahead
         if np.median(before.sum(axis=1) - after.sum(axis=1)) <= 0:
             found, after = kept, before
-        rows = []
+        rows, kernels = [], self._file.planner.model.kernels
         for task in self._tasks:
             old, new = (float(np.median(_time_in(seconds, task))) for seconds in (default, after))
-            if task.key in found and found[task.key] != kept.get(task.key):
+            if task.key not in found:
+                new = old  # its code is the same
+            elif found[task.key] != kept.get(task.key):
                 found[task.key] = dataclasses.replace(found[task.key], speed_up=old / new)
-            rows.append(
-                Row(
-                    [self._file.planner.model.kernels[call].layers for call in task.calls],
-                    old,
-                    new,
-                    found.get(task.key),
-                )
-            )
+            rows.append(Row([kernels[call].layers for call in task.calls], old, new, found.get(task.key)))
         self._kept = found
         self._file.update(self._tasks, found)
-        return rows
+        return Outcome(rows, self._confirmed_gain(rows) if found else None)
+
+    def _confirmed_gain(self, rows: Sequence[Row]) -> float | None:
+        """The lesser of what a fresh race shows, and of what the kernels that have changed account for."""
+        default, tuned = self._whole.race([{}, self._kept])
+        expected = sum(row.default for row in rows) / sum(row.tuned for row in rows)
+        if expected <= 1 or not is_clearly_faster(tuned, default):
+            return None
+        return min(expected, float(np.median(default / np.maximum(tuned, 1e-9))))
 
     def _with_champions(self, tasks: Sequence[Task]) -> dict[Key, Record]:
         records = dict(self._kept)

@@ -42,7 +42,15 @@ class WholeModel:
         self._weights: Array | None = None
 
     def time(self, builds: Sequence[Records], rounds: int = ROUNDS) -> list[Array]:
-        """For each set of records, the seconds by round and call.
+        """For each set of records, the seconds by round and call."""
+        return [seconds[:, :-1] for seconds in self._run(builds, rounds)]
+
+    def race(self, builds: Sequence[Records]) -> list[Array]:
+        """For each set of records, the seconds of a whole run by round."""
+        return [seconds[:, -1] for seconds in self._run(builds, ROUNDS)]
+
+    def _run(self, builds: Sequence[Records], rounds: int) -> list[Array]:
+        """The seconds by round and call, with those of the whole run last.
 
         A ranged model's are a weighted sum over several sizes. Each size has an equal part in it, and the first
         build's total is the geometric mean of its times.
@@ -54,7 +62,7 @@ class WholeModel:
         trial = Trial("time_models", [self._options.name, [*files], rounds, self._sizes], timeout, files)
         by_size = np.array(self._executor.call(trial))
         if self._weights is None:  # they stay, so that all times can be compared
-            totals = np.maximum(by_size[:, :, 0].sum(axis=-1).min(axis=0), 1e-9)
+            totals = np.maximum(by_size[:, :, 0, :-1].sum(axis=-1).min(axis=0), 1e-9)
             self._weights = np.exp(np.log(totals).mean()) / totals / len(totals)
         seconds = np.einsum("rsbc,s->rbc", by_size, self._weights)
         return [seconds[:, [*self._archives].index(text)] for text in texts]

@@ -1,4 +1,5 @@
-/* Runs a profiled model, and prints the least seconds of each of its calls. MODEL and PROFILE are its symbols.
+/* Runs a profiled model, and prints the least seconds of each of its calls, and then of a whole run. MODEL and PROFILE
+   are its symbols.
 
    The command line has a number of runs, and then the ranged dimensions of each. Only the last run is timed. */
 #include "common.h"
@@ -37,14 +38,18 @@ int main(int argc, char **argv) {
   /* Every timed run starts from the same state, since one that grows would soon be full. */
   const void *state = memcpy(zeros(MODEL.state_bytes), context.state, MODEL.state_bytes);
   const double end = now() + TOTAL_SECONDS;
+  double least = 0;
   for (int run = 0; run < FEWEST_RUNS || now() < end; run++) {
     memcpy(context.state, state, MODEL.state_bytes);
+    const double start = now();
     require(netbake_run_sized(&MODEL, &context, dims, (const void *const *)inputs, outputs, NULL));
+    const double taken = now() - start;
+    if (run == 0 || taken < least) least = taken;
   }
 
   printf("seconds");
   for (size_t call = 0; call < PROFILE.call_count; call++)
     printf(" %.6e", (double)netbake_profile_timing(&PROFILE, call).least_ns / 1000000000);
-  printf("\n");
+  printf(" %.6e\n", least);
   return 0;
 }
