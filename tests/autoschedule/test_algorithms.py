@@ -7,7 +7,7 @@ import pytest
 
 import netbake
 from netbake import Schedule, Target, te
-from netbake.autoschedule import Goal, winograd
+from netbake.autoschedule import Goal, toom_cook, winograd
 from netbake.ops.convolution import conv
 from support.onnx_graphs import noise
 
@@ -35,7 +35,7 @@ def vectorize(schedule, block, lanes=8):
 
 @pytest.mark.parametrize(("points", "taps"), [((0, 1, -1), 3), ((0, 1, -1, 2, -0.5), 3), ((0, 1, -1, 2), 2)])
 def test_winograd_transforms_give_a_correlation(points, taps):
-    to_space, kernel_to_space, from_space = winograd.transforms(points, taps)
+    to_space, kernel_to_space, from_space = toom_cook.transforms(points, taps)
     signal, kernel = noise(len(points) + 1, dtype="float64"), noise(taps, dtype="float64")
     result = from_space @ (kernel_to_space @ kernel * (to_space @ signal))
     np.testing.assert_allclose(result, np.correlate(signal, kernel))
@@ -47,7 +47,7 @@ def test_winograd_convolution(size):
     direct = te.create_function([x, weight, conv(x, weight, pads=[1] * 4)])
     direct = dataclasses.replace(direct, constants=frozenset([direct.params[1]]))
     with Target("native"):
-        algorithm = winograd.winograd(direct, winograd.match_convolution(direct), size)
+        [algorithm] = (x for x in winograd.algorithms(direct) if x.name == f"winograd{size}")
         algorithm.rule(schedule := Schedule(algorithm.function), Goal())
     assert_computes(schedule, direct)
 

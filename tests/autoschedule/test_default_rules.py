@@ -97,14 +97,14 @@ def test_random_convolutions(seed):
     ("key", "shape", "channels", "pads", "algorithm"),
     [
         ("avx2", [1, 32, 28, 28], 32, [1, 1, 1, 1], "winograd4"),
-        ("avx2", [2, 37, 23, 18], 43, [1, 0, 2, 1], "winograd4"),
-        ("avx2", [1, 9, 15, 14], 13, [1, 1, 1, 1], "winograd4"),
-        ("avx2", [1, 4, 30, 30], 16, [1, 1, 1, 1], "direct"),
-        ("avx2", [1, 128, 7, 5], 136, [1, 1, 1, 1], "winograd2"),
-        ("avx512", [1, 70, 33, 19], 65, [0, 0, 0, 0], "winograd4"),
-        ("avx512", [1, 8, 27, 31], 11, [1, 1, 1, 1], "winograd4"),
-        ("neon", [3, 17, 16, 9], 21, [1, 1, 1, 1], "winograd4"),
-        ("sse", [1, 64, 3, 62], 18, [0, 1, 0, 1], "direct"),
+        ("avx2", [2, 37, 23, 18], 43, [1, 0, 2, 1], "winograd6"),
+        ("avx2", [1, 9, 15, 14], 13, [1, 1, 1, 1], "winograd4x1"),
+        ("avx2", [1, 32, 30, 30], 2, [1, 1, 1, 1], "direct"),
+        ("avx2", [1, 128, 6, 6], 136, [1, 1, 1, 1], "winograd2"),
+        ("avx512", [1, 70, 33, 19], 65, [0, 0, 0, 0], "winograd6"),
+        ("avx512", [1, 8, 27, 31], 11, [1, 1, 1, 1], "winograd4x1"),
+        ("neon", [3, 17, 16, 9], 21, [1, 1, 1, 1], "winograd4x1"),
+        ("sse", [1, 64, 3, 3], 18, [0, 1, 0, 1], "direct"),
     ],
 )
 def test_winograd_is_chosen_by_shape(key, shape, channels, pads, algorithm):
@@ -154,7 +154,7 @@ def test_nan_and_infinity_reach_every_sum_that_reads_them(special, kernel):
     reach = slice(14 - kernel[0], 14)
     assert not is_finite[0, :, reach, reach].any()
     # Winograd's algorithm may spread it, but only over the tiles that read it.
-    is_finite[0, :, 8:16, 8:16] = True
+    is_finite[0, :, 6:18, 6:18] = True
     assert is_finite.all()
 
 

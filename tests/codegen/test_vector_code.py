@@ -1,5 +1,6 @@
 """Guards speed without a clock: the inner loops of hot kernels multiply and add whole vectors, in registers."""
 
+import dataclasses
 import functools
 import re
 from typing import NamedTuple
@@ -63,7 +64,7 @@ FAMILIES = {
     "pointwise convolution": convolution(64, 128, 28, 1),
     "strided convolution": convolution(64, 128, 28, 3, strides=[2, 2], pads=[1] * 4),
     "depthwise convolution": convolution(192, 192, 28, 3, group=192, pads=[1] * 4),
-    "winograd": convolution(64, 64, 56, 3, pads=[1] * 4),
+    "3 x 3 convolution": convolution(64, 64, 56, 3, pads=[1] * 4),
     "attention": layer("Attention", dict.fromkeys("qkv", (1, 4, 128, 64)), {}),
     "lstm": layer("LSTM", {"x": (24, 1, 64)}, {"w": (1, 512, 64), "r": (1, 512, 128)}, hidden_size=128),
 }
@@ -77,10 +78,10 @@ def hottest_function(family):
     return max((k.function for k in kernels if "hot" in k.layers), key=lambda function: len(function.blocks))
 
 
-def innermost_loops(family, target, folder):
+def innermost_loops(family, target, folder, algorithm="direct"):
     """The assembly of each loop that holds no other."""
-    solution = solve(Problem(hottest_function(family), Target(target), Goal()), {})
-    assert solution.algorithm.name.startswith("winograd") == (family == "winograd")
+    problem = Problem(hottest_function(family), Target(target), Goal())
+    solution = solve(dataclasses.replace(problem, settled=problem.algorithms()[algorithm]), {})
     lower("kernel", solution.description, source := folder / "kernel.ll")
     machine = llvm.target_machine.__wrapped__(Target(target).machine)
     machine.set_asm_verbosity(True)
@@ -106,7 +107,17 @@ def faults(loops, syntax):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_hot_loops_multiply_whole_vectors_and_do_not_spill(family, target, tmp_path):
-    assert faults(innermost_loops(family, target, tmp_path), TARGETS[target]) == []
+    algorithm = "winograd4" if family == "3 x 3 convolution" else "direct"
+    assert faults(innermost_loops(family, target, tmp_path, algorithm), TARGETS[target]) == []
+
+
+@pytest.mark.parametrize("target", ["x86-64-v4", "x86-64-v3", "aarch64"])
+@pytest.mark.parametrize(
+    ("family", "algorithm"),
+    [("matrix product", "strassen"), ("first layer", "winograd4x1"), ("strided convolution", "winograd2")],
+)
+def test_so_do_those_of_the_algorithms_that_multiply_less(family, algorithm, target, tmp_path):
+    assert faults(innermost_loops(family, target, tmp_path, algorithm), TARGETS[target]) == []
 
 
 def test_webassembly_folds_the_constants_of_addresses_into_its_loads(tmp_path):

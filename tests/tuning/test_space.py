@@ -71,7 +71,7 @@ def test_the_space_starts_at_the_default_and_offers_winograd_s_tiles(project):
     default = solve(space.problem, {})
     start = space.candidate(space.algorithms[0], {})
     assert (start.identity, start.overrides) == ((default.algorithm.name, default.trace), {})
-    assert {algorithm.name for algorithm in space.algorithms} == {"direct", "winograd2", "winograd4"}
+    assert {algorithm.name for algorithm in space.algorithms} == {"direct", *(f"winograd{n}" for n in range(2, 7))}
     assert [algorithm.name for algorithm in space_of(project, "convolution", Goal(is_size=True)).algorithms] == [
         "direct"
     ]

@@ -30,6 +30,7 @@ COPY_CYCLES = 2  # to move one element into another layout. With 1: 7% and 73%; 
 WIDENING = 1 / 2  # of a multiply-add, for a shuffle or a conversion, which more ports can do
 MAX_ROWS = 14  # each needs an integer register for its address. With AVX-512, 8 costs 3% and 28 costs 14%
 WINDOW_REGISTERS = 3 / 8  # are left for the loads that overlapping windows share. With 0: 16% and 27%
+UNHIDDEN = 1 / 8  # of the shorter of computing and fetching weights. Fitted to 27 convolutions on Zen 3
 # For integers on small cores, from benchmarks/microcontrollers.py.
 LOOP_INSTRUCTIONS = 2
 LOOP_REGISTERS = 4  # a counter, two pointers and an address. With 3, a Cortex-M3 spills its totals
@@ -166,8 +167,14 @@ def product_cycles(rows: int, vectors: int) -> dict[Size, float]:
     return {tile: step.cycles((rows, vectors), tile) for tile in step.tiles((rows, vectors), current_core().registers)}
 
 
-def weight_cycles(size: int) -> float:
-    """To bring in weights of this many bytes, which the rest of a run has pushed out of the nearer caches."""
+def streamed(cycles: float, weight_bytes: int) -> float:
+    """For work that also brings in its weights, which the rest of a run has pushed out of the nearer caches."""
     if (caches := current_core().caches) is None:
-        return 0
-    return size / (caches.level3_rate if size <= caches.level3_bytes else caches.memory_rate)
+        return cycles
+    waiting = weight_bytes / (caches.level3_rate if weight_bytes <= caches.level3_bytes else caches.memory_rate)
+    return max(cycles, waiting) + UNHIDDEN * min(cycles, waiting)
+
+
+def traffic_cycles(size: int) -> float:
+    """To load or store this many bytes that only the level-2 cache can hold."""
+    return 0 if (caches := current_core().caches) is None else size / caches.level2_rate

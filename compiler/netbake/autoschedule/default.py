@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import math
 
-from netbake.autoschedule import winograd
+from netbake.autoschedule import strassen, winograd, winograd_1d
 from netbake.autoschedule.algorithm import Algorithm, Goal
 from netbake.autoschedule.block import MIN_PARALLEL_WORK, arrange_block, by_stride, work_of
 from netbake.autoschedule.blocked import in_blocks
@@ -17,13 +19,15 @@ from netbake.autoschedule.padding import inline_padding, is_padding
 from netbake.autoschedule.strips import in_strips
 from netbake.autoschedule.tile import ranked_tiles
 from netbake.autoschedule.traced import traced_schedule
+from netbake.autoschedule.transformed import direct_cycles
 from netbake.schedule.schedule import Schedule
-from netbake.target import generic_func
+from netbake.target import current_core, generic_func
 from netbake.target.cores import USUAL_CACHES
 from netbake.te import Function
 from netbake.te.analysis import contraction_of, is_common_outer_loop
 from netbake.te.expr import Var
 
+MIN_GAIN = 1.05  # for an algorithm with larger weights. On Zen 3, some that are estimated to gain 4% gain nothing
 # Figures are from benchmarks/rules.py.
 # The rows of a chain go in multiples of this, which most register tiles divide. That gains 2%.
 ROWS_OF_A_PRODUCT = 24
@@ -39,8 +43,11 @@ def choose_algorithm(function: Function, goal: Goal) -> Algorithm:
         return strips
     if (quantized := _integer_algorithm(function) or in_blocks(function)) is not None:
         return quantized
-    faster = None if goal.is_size else winograd.best_algorithm(function)
-    return faster or _direct(function)
+    best, *others = _float_algorithms(function, goal)
+    for other in others:
+        assert best.cycles and other.cycles
+        best = other if other.cycles() * MIN_GAIN < best.cycles() else best
+    return best
 
 
 @generic_func
@@ -52,9 +59,7 @@ def search_space(function: Function, goal: Goal) -> list[Algorithm]:
         return [] if goal.is_size else [strips]
     if (quantized := _integer_algorithm(function) or in_blocks(function)) is not None:
         return [quantized, _direct(function)]
-    convolution = None if goal.is_size else winograd.match_convolution(function)
-    faster = [winograd.winograd(function, convolution, size) for size in winograd.SIZES] if convolution else []
-    return [_direct(function), *faster]
+    return _float_algorithms(function, goal)
 
 
 @generic_func
@@ -73,6 +78,15 @@ def default_schedule(schedule: Schedule, goal: Goal) -> None:
 
 def _direct(function: Function) -> Algorithm:
     return Algorithm("direct", pack_nibbles(function), default_schedule)
+
+
+def _float_algorithms(function: Function, goal: Goal) -> list[Algorithm]:
+    """The direct one, and then those that multiply less but have ever larger weights."""
+    # A core with no cache has little memory too, so there only the largest saving is worth its room.
+    kinds = [winograd] if current_core().caches is None else [strassen, winograd_1d, winograd]
+    others = [] if goal.is_size else [algorithm for kind in kinds for algorithm in kind.algorithms(function)]
+    cycles = functools.partial(direct_cycles, function.blocks[-1], function.constants) if others else None
+    return [dataclasses.replace(_direct(function), cycles=cycles), *others]
 
 
 def _integer_algorithm(function: Function) -> Algorithm | None:

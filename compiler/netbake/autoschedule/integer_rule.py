@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 
-from netbake.autoschedule import integer_winograd, strassen
+from netbake.autoschedule import integer_strassen, integer_winograd
 from netbake.autoschedule.algorithm import Goal
 from netbake.autoschedule.block import arrange_block
 from netbake.autoschedule.choices import choose
@@ -46,8 +46,8 @@ def _try_fewer_products(schedule: Schedule, goal: Goal) -> bool:
         return False
     if (sizes := integer_winograd.choose_sizes(schedule, dot.group)) is not None:
         integer_winograd.arrange(schedule, goal, dot.group, sizes)
-    elif strassen.applies(schedule):
-        strassen.arrange(schedule, goal, dot.group)
+    elif integer_strassen.applies(schedule):
+        integer_strassen.arrange(schedule, goal, dot.group)
     else:
         return False
     for stage in reversed(others):

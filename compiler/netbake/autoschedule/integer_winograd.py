@@ -21,8 +21,9 @@ from netbake.autoschedule.algorithm import Goal
 from netbake.autoschedule.block import arrange_block
 from netbake.autoschedule.choices import choose_labelled
 from netbake.autoschedule.nest import Nest
+from netbake.autoschedule.toom_cook import Transforms, for_window
 from netbake.autoschedule.transformed import byte_factors, inline_copies, replace_sum, weight_vectors
-from netbake.autoschedule.winograd import Convolution, Transforms, arrange_tiles, convolve, match_window, transforms
+from netbake.autoschedule.winograd import Convolution, arrange_tiles, convolve, match_window
 from netbake.errors import NetbakeError
 from netbake.schedule.instruction import BlockHandle, LoopHandle, register_instruction
 from netbake.schedule.schedule import Schedule
@@ -33,10 +34,10 @@ from netbake.te.dtypes import Array
 from netbake.te.expr import Var
 from netbake.te.rewrite import substitute
 
-# By stride and size of output tile: the points, and the factor that makes the kernel's matrix whole. With -1/2 in place
-# of the usual -2, that factor has one 2 in it instead of three, and the transformed pixels and weights still fit int16.
-_POINTS = {(1, 2): (0, 1, -1), (1, 4): (0, 1, -1, 2, -1 / 2), (2, 2): (0, 1), (2, 4): (0, 1, -1, 2)}
-_SCALES = {(1, 2): 2, (1, 4): 30, (2, 2): 1, (2, 4): 6}
+# With -1/2 in place of the usual -2, the factor that makes the kernel's matrix whole has one 2 in it instead of three,
+# and the transformed pixels and weights still fit int16.
+_POINTS = (0, 1, -1, 2, -1 / 2)
+_SCALES = {(1, 2): 2, (1, 4): 30, (2, 2): 1, (2, 4): 6}  # those factors, by stride and size of output tile
 _SHAPES = ((4, 4), (2, 4), (2, 2))
 # Multiply-adds for each vector that is transformed. Fitted to six layers on Zen 5, with VNNI, AVX-512 and AVX2.
 TRANSFORM_COST = 5
@@ -48,22 +49,12 @@ FEW_CHANNELS, SUMS_SHARE = 8, 1 / 3
 @functools.cache
 def _transforms(stride: int, size: int) -> Transforms:
     """Each point's row of one matrix and column of the other are made whole, at the expense of the kernel's."""
-    points = _POINTS[stride, size]
-    inputs, kernel, outputs = transforms(points) if stride == 1 else _strided(transforms(points, taps=2))
+    inputs, kernel, outputs = for_window(size, 3, stride, _POINTS)
     forth, back = (
         np.array([max(x.as_integer_ratio()[1] for x in row) for row in rows]) for rows in (inputs, outputs.T)
     )
     whole = np.rint(kernel * _SCALES[stride, size] / (forth * back)[:, None])
     return Transforms(inputs * forth[:, None], whole, outputs * back)
-
-
-def _strided(outer: Transforms) -> Transforms:
-    """At a stride of 2, the outer taps convolve the even pixels, and the middle one multiplies the odd ones."""
-    size = len(outer.outputs)
-    inputs, kernel, outputs = np.eye(2 * size + 1), np.zeros((2 * size + 1, 3)), np.zeros((size, 2 * size + 1))
-    inputs[::2, ::2], kernel[::2, ::2], outputs[:, ::2] = outer
-    kernel[1::2, 1], outputs[:, 1::2] = 1, np.eye(size)
-    return Transforms(inputs, kernel, outputs)
 
 
 def _scale(convolution: Convolution, sizes: Sequence[int]) -> tuple[int, int]:
@@ -79,8 +70,8 @@ def _scale(convolution: Convolution, sizes: Sequence[int]) -> tuple[int, int]:
 def _match(stage: Stage) -> Convolution | None:
     if (factors := byte_factors(stage)) is None:
         return None
-    found = match_window(stage.block, *factors) or match_window(stage.block, *factors, stride=2)
-    return found if found is not None and found.depth.extent % 2 == 0 else None
+    found = match_window(stage.block, *factors)
+    return found if found and found.is_3_by_3 and found.stride <= 2 and found.depth.extent % 2 == 0 else None
 
 
 def _is_exact(convolution: Convolution, sizes: Sequence[int]) -> bool:

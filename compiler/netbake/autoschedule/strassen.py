@@ -1,201 +1,217 @@
-"""One level of Strassen's algorithm for products of bytes: seven products of half the size, in place of eight.
+"""One level of Strassen's algorithm: seven products of half the size, in place of eight.
 
-Sums of two bytes fit int16, so it is exact, and free where bytes are widened anyway. As in integer_winograd.py, the
-weights are transformed as it runs, a panel at a time.
+Rows are parted into the even and the odd ones, the depth in the middle, and the columns in runs. Each of the seven
+multiplies a sum of the signal's quarters by a sum of the weights' quarters.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from netbake import te
 from netbake.autoschedule import cost
-from netbake.autoschedule.algorithm import Goal
-from netbake.autoschedule.block import arrange_block
-from netbake.autoschedule.choices import choose, even_size, sizes_around
+from netbake.autoschedule.algorithm import Algorithm, Goal
+from netbake.autoschedule.block import PREFETCH_SHARE, arrange_block
+from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.nest import Nest
-from netbake.autoschedule.transformed import byte_factors, inline_copies, replace_sum, weight_vectors
-from netbake.errors import NetbakeError
-from netbake.schedule.instruction import BlockHandle, register_instruction
+from netbake.autoschedule.transformed import float_factors, with_padding, with_sum
 from netbake.schedule.schedule import Schedule
-from netbake.schedule.state import Stage
 from netbake.target import current_core
-from netbake.te import Expr, index
+from netbake.target.cores import USUAL_CACHES
+from netbake.te import Expr, Function, Tensor, index
 from netbake.te.expr import Load, Var
 from netbake.te.rewrite import substitute
+from netbake.te.tensor import Block
 
 # A row for each product, and a column for each quarter of a matrix, in the order 11, 12, 21, 22.
 _LEFT = np.array([[1, 0, 0, 1], [0, 0, 1, 1], [1, 0, 0, 0], [0, 0, 0, 1], [1, 1, 0, 0], [-1, 0, 1, 0], [0, 1, 0, -1]])
 _RIGHT = np.array([[1, 0, 0, 1], [1, 0, 0, 0], [0, 1, 0, -1], [-1, 0, 1, 0], [0, 0, 0, 1], [1, 1, 0, 0], [0, 0, 1, 1]])
 _RESULT = np.array([[1, 0, 0, 1], [0, 0, 1, -1], [0, 1, 0, 1], [1, 0, 1, 0], [-1, 1, 0, 0], [0, 0, 0, 1], [1, 0, 0, 0]])
-_PRODUCTS = len(_LEFT)
-# Fitted to 25 layers of ResNet-50, MobileNetV2 and MiniLM on Zen 3, where those that it takes gain 3% to 8%.
-TRANSFORM_COST = 1  # in multiply-adds, for each vector that is transformed
-MAX_CHUNK = 100  # pairs of rows. Each chunk transforms the weights again: with half as many, that loses up to 8%
+PRODUCTS = len(_LEFT)
+
+RUN = 16  # columns that stay together in float32: a cache line
+# Figures are from 22 layers of ResNet-50 and MiniLM on Zen 3.
+# Pairs of rows in a chunk. Few gain up to 5% while the weights stay near; beyond that, many gain up to 10%.
+FEW_PAIRS, MANY_PAIRS = 24, 100
+NEAR_WEIGHTS = 2  # times the level-2 cache
+# Of the level-2 cache: for the weights of a tile's seven products, and for the sums that wait otherwise.
+PANEL_SHARE, SUMS_SHARE = 1 / 4, 1 / 4
 
 
-class _Product(NamedTuple):
+class Product(NamedTuple):
     """The roles of a block's axes: `sum(signal * weight)` over `depth` and any `taps`."""
 
     signal: Expr
     weight: Load
     rows: tuple[Var, ...]
-    column: Var
+    columns: tuple[Var, ...]
     taps: tuple[Var, ...]
     depth: Var
+    run: int  # this many columns in turn go to each half
+
+    @property
+    def height(self) -> int:
+        return math.prod(axis.extent for axis in self.rows)
+
+    @property
+    def width(self) -> int:
+        return math.prod(axis.extent for axis in self.columns)
+
+    @property
+    def half_width(self) -> int:
+        return math.ceil(self.width / 2 / self.run) * self.run
 
     @property
     def pairs(self) -> int:
         """Of rows."""
-        return math.ceil(math.prod(axis.extent for axis in self.rows) / 2)
+        return math.ceil(self.height / 2)
 
     @property
     def steps(self) -> int:
         """In each of the seven sums."""
         return math.prod(tap.extent for tap in self.taps) * self.depth.extent // 2
 
+    def weight_sum(self, p: Expr, tap: Sequence[Expr], k: Expr, o: Expr, dtype: str) -> Expr:
+        quarter = te.reduce_axis(4, name="quarter")
+        column = (o // self.run * 2 + quarter % 2) * self.run + o % self.run
+        place = *tap, quarter // 2 * (self.depth.extent // 2) + k
+        place += index.unravel(column, [axis.extent for axis in self.columns])
+        value = substitute(self.weight, dict(zip((*self.taps, self.depth, *self.columns), place, strict=True)))
+        value = te.where(column < self.width, value, 0)
+        return te.sum(te.lookup(_RIGHT, p, quarter, dtype=dtype) * value.astype(dtype), quarter)
 
-def _match(stage: Stage) -> _Product | None:
-    if (factors := byte_factors(stage)) is None or stage.block.reduction is None:
+
+def match_product(block: Block, signal: Expr, weight: Load, depth: Var, run: int = 0) -> Product | None:
+    """With no `run`, the columns are parted in the middle."""
+    assert block.reduction is not None
+    columns = tuple(axis for axis in block.axes if axis in weight.variables)
+    rows, width = tuple(axis for axis in block.axes if axis not in columns), math.prod(x.extent for x in columns)
+    if not rows or not columns or depth.extent % 2 or not signal.variables.isdisjoint(columns):
         return None
-    signal, weight = factors
-    reducing, last = stage.block.reduction.axes, signal.loads[-1].indices
-    columns = [axis for axis in stage.block.axes if axis in weight.variables]
-    depths = [at for at in last if at in reducing and at in weight.indices]
-    if len(columns) != 1 or columns[0] in signal.variables or columns[0].extent % 2 or not depths:
-        return None
-    depth = max((axis for axis in reducing if axis in depths), key=lambda axis: axis.extent)
-    rows = tuple(axis for axis in stage.block.axes if axis is not columns[0])
-    taps = tuple(axis for axis in reducing if axis is not depth)
-    # Weights may be packed in fours, and each half must start with a whole group.
-    return _Product(signal, weight, rows, columns[0], taps, depth) if rows and depth.extent % 8 == 0 else None
+    taps = tuple(axis for axis in block.reduction.axes if axis is not depth)
+    return Product(signal, weight, rows, columns, taps, depth, run or math.ceil(width / 2))
 
 
-@register_instruction("strassen")
-def strassen(schedule: Schedule, block: BlockHandle, *, group: int) -> list[Stage]:
-    """Gives the blocks that it puts before the product: the sums of the signal, those of the weights, and the products.
+def multiply(product: Product, dtype: str, term: Callable[..., Expr]) -> tuple[Expr, list[Tensor]]:
+    """The sum that takes the place of the product's, and the two tensors that it needs.
 
-    Rows are parted into the even and the odd ones, and the other two axes in the middle.
+    The signal is summed in `dtype`. `term(signal_sum, p, taps, k, column)` multiplies one by its sum of weights.
     """
-    stage = schedule.stage(block)
-    if (product := _match(stage)) is None or group not in (1, 2):
-        raise NetbakeError(f'Strassen\'s algorithm cannot compute "{stage.name}"')
-    signal, weight, rows, column, taps, depth = product
-    grid, window = [axis.extent for axis in rows], [tap.extent for tap in taps]
-    deep, wide = depth.extent // 2, column.extent // 2
-    quarter, p = te.reduce_axis(4, name="quarter"), te.reduce_axis(_PRODUCTS, name="p")
+    signal, _, rows, columns, taps, depth, run = product
+    grid, deep, wide = [axis.extent for axis in rows], depth.extent // 2, product.half_width
+    quarter, p = te.reduce_axis(4, name="quarter"), te.reduce_axis(PRODUCTS, name="p")
     k, offsets = te.reduce_axis(deep, name="k"), [te.reduce_axis(tap.extent, name=tap.name) for tap in taps]
 
     def left(pair: Expr, p: Expr, *at: Expr) -> Expr:
         *tap, k = at
         row = pair * 2 + quarter // 2
         roles = zip((*rows, *taps, depth), (*index.unravel(row, grid), *tap, quarter % 2 * deep + k), strict=True)
-        value = te.where(row < math.prod(grid), substitute(signal, dict(roles)), 0).astype("int16")
-        return te.sum(te.lookup(_LEFT, p, quarter, dtype="int16") * value, quarter)
-
-    def right(p: Expr, *at: Expr) -> Expr:
-        *tap, k, o, member = at
-        place = *tap, quarter // 2 * deep + k * group + member, quarter % 2 * wide + o
-        value = substitute(weight, dict(zip((*taps, depth, column), place, strict=True))).astype("int16")
-        return te.sum(te.lookup(_RIGHT, p, quarter, dtype="int16") * value, quarter)
+        value = te.where(row < product.height, substitute(signal, dict(roles)), 0).astype(dtype)
+        return te.sum(te.lookup(_LEFT, p, quarter, dtype=dtype) * value, quarter)
 
     def multiplied(pair: Expr, p: Expr, o: Expr) -> Expr:
-        a, b = lefts[pair, p, *offsets, k], rights[p, *offsets, k // group, o, k % group]
-        return te.sum(a.astype("int32") * b.astype("int32"), [*offsets, k])
+        return te.sum(term(lefts[pair, p, *offsets, k], p, offsets, k, o), [*offsets, k])
 
-    lefts = te.compute((product.pairs, _PRODUCTS, *window, deep), left, name="signal_sums")
-    rights = te.compute((_PRODUCTS, *window, deep // group, wide, group), right, name="weight_sums")
-    products = te.compute((product.pairs, _PRODUCTS, wide), multiplied, name="products")
-    row = index.ravel(rows, grid)
-    sign = te.lookup(_RESULT, p, row % 2 * 2 + column // wide, dtype="int32")
-    total = te.sum(sign * products[row // 2, p, column % wide], p)
-    return replace_sum(schedule.state, stage, total, [lefts, rights, products])
+    lefts = te.compute((product.pairs, PRODUCTS, *(tap.extent for tap in taps), deep), left, name="signal_sums")
+    products = te.compute((product.pairs, PRODUCTS, wide), multiplied, name="products")
+    row, column = index.ravel(rows, grid), index.ravel(columns, [axis.extent for axis in columns])
+    sign = te.lookup(_RESULT, p, row % 2 * 2 + column // run % 2, dtype=products.dtype)
+    return te.sum(sign * products[row // 2, p, column // (2 * run) * run + column % run], p), [lefts, products]
 
 
-def applies(schedule: Schedule) -> bool:
-    """Whether the function ends in a product that is quicker this way."""
-    last = schedule.state.stages[-1]
-    if (product := _match(last)) is None:
-        return False
-    return choose(schedule, f"{last.name}.strassen", _saving(product) > 0, [True, False])
-
-
-def _saving(product: _Product) -> float:
-    """In cycles."""
-    core, pairs = current_core(), product.pairs
-    assert core.best_dot is not None
-    if core.best_dot.operands != ("int16", "int16"):
-        return 0
-    rows, steps = math.prod(axis.extent for axis in product.rows), product.steps / core.best_dot.group
-    whole, half = (math.ceil(product.column.extent / parts / core.lanes(4)) for parts in (1, 2))
-    direct = 2 * steps * min(cost.product_cycles(rows, whole).values())
-    products = _PRODUCTS * steps * min(cost.product_cycles(pairs, half).values())
-    chunks = math.ceil(pairs / MAX_CHUNK)
-    vectors = pairs * (product.steps / core.lanes(2) + half) + chunks * steps * half
-    return direct - products - cost.map_cycles(_PRODUCTS * vectors, TRANSFORM_COST)
-
-
-def arrange(schedule: Schedule, goal: Goal, group: int) -> None:
-    """A chunk of rows is transformed once. Then each panel of weights is, and is multiplied by all of the chunk."""
-    result = schedule.state.stages[-1]
-    product = _match(result)
-    assert product is not None
-    added = schedule.apply(strassen, schedule.get_block(result.name), group=group)
-    lefts, rights, products = (schedule.stage(block).name for block in added)
-    inline_copies(schedule, lefts)
-
-    last = Nest(schedule, result.name)
-    loop = dict(zip((*result.block.axes, None), last.stage.loops, strict=True))
-    last.reorder([*(loop[axis] for axis in product.rows), loop[product.column], loop[None]])
+def split_rows(last: Nest, product: Product, goal: Goal, most_pairs: int, unit: int = 1) -> list[Var]:
+    """The loops of the result: over chunks of rows, their pairs, a pair's two rows, the columns, and the products."""
+    loop = dict(zip((*last.stage.block.axes, None), last.stage.loops, strict=True))
+    last.reorder([*(loop[axis] for axis in (*product.rows, *product.columns)), loop[None]])
     pairs, parity = last.split(last.fuse([loop[axis] for axis in product.rows]), 2)
-    chunk = even_size(pairs.extent, MAX_CHUNK, goal.threads if pairs.extent > MAX_CHUNK else 1)
+    threads = goal.threads if pairs.extent > most_pairs else 1
+    chunk = unit * even_size(math.ceil(pairs.extent / unit), math.ceil(most_pairs / unit), threads)
     chunks, pair = last.split_by_choice(pairs, "chunk", chunk, sizes_around(pairs.extent, chunk))
-    half, column = last.split(loop[product.column], product.column.extent // 2)
-    lanes = last.core.lanes(4)
-    panels, lane = last.split_by_choice(column, "panel", 2 * lanes, [4 * lanes, lanes])
-    last.reorder([chunks, panels, pair, parity, half, loop[None], lane])
-    last.unroll(parity, half, loop[None])
-    last.vectorize(lane)
-    if goal.threads > 1:
-        schedule.parallel(last.handles[chunks if chunks.extent > 1 else panels])
+    return [chunks, pair, parity, last.fuse([loop[axis] for axis in product.columns]), loop[None]]
 
-    schedule.compute_at(schedule.get_block(products), last.handles[panels])
-    schedule.pad_rows(schedule.get_block(lefts))
+
+def arrange_signal(last: Nest, name: str, chunks: Var, goal: Goal) -> None:
+    """The sums of a chunk's rows are made once, for all panels."""
+    schedule = last.schedule
+    schedule.pad_rows(schedule.get_block(name))
     if chunks.extent > 1:
-        schedule.compute_at(schedule.get_block(lefts), last.handles[chunks])
-    _arrange_products(Nest(schedule, products), rights, goal)
-    _arrange_signal(Nest(schedule, lefts), is_parallel=goal.threads > 1 and chunks.extent == 1)
-    _arrange_weights(Nest(schedule, rights), product.weight)
-
-
-def _arrange_products(nest: Nest, weights: str, goal: Goal) -> None:
-    """Each of the seven makes its own weights, which then stay in the level-1 cache. That gains up to 5%."""
-    pair, p, *others = nest.stage.loops
-    nest.reorder([p, pair, *others])
-    nest.unroll(p)
-    nest.schedule.compute_at(nest.schedule.get_block(weights), nest.handles[p])
-    arrange_block(nest, goal)
-
-
-def _arrange_signal(nest: Nest, *, is_parallel: bool) -> None:
+        schedule.compute_at(schedule.get_block(name), last.handles[chunks])
+    nest = Nest(schedule, name)
     pair, p, *taps, k, quarter = nest.stage.loops
     vector, lane = nest.split(k, nest.lanes)
     nest.reorder([pair, *taps, vector, p, quarter, lane])
     nest.unroll(p, quarter)
     nest.vectorize(lane)
-    if is_parallel:
-        nest.schedule.parallel(nest.handles[pair])
+    if goal.threads > 1 and chunks.extent == 1:
+        schedule.parallel(nest.handles[pair])
 
 
-def _arrange_weights(nest: Nest, weight: Load) -> None:
-    _, *taps, k, output, member, quarter = nest.stage.loops
-    outer, inner = weight_vectors(nest, k, output, member)
-    if any(access.can_pack for access in nest.operands):
-        nest.reorder([quarter, *taps, *outer, *inner])  # a product reads only one or two of the quarters
-        nest.schedule.pack(nest.block, weight.tensor.name)
-    nest.reorder([*taps, *outer, quarter, *inner])
-    nest.unroll(quarter)
-    nest.vectorize(nest.fuse(inner))
+def algorithms(function: Function) -> list[Algorithm]:
+    """In float32. The weights' sums are parameters, and take 7/4 of their room."""
+    if (factors := float_factors(function)) is None or function.dims:
+        return []
+    block, signal, weight = function.blocks[-1], with_padding(function, factors[0]), factors[1]
+    assert block.reduction is not None
+    # Both transforms work on vectors as they lie.
+    depths = [axis for axis in block.reduction.axes if axis in signal.loads[-1].indices[-1].variables]
+    product = match_product(block, signal, weight, depths[0], RUN) if len(depths) == 1 else None
+    if product is None or block.axes[-1] not in product.columns or min(product.pairs, product.steps) < 2:
+        return []
+    shape = (PRODUCTS, *(tap.extent for tap in product.taps), product.depth.extent // 2, product.half_width)
+    sums = te.compute(
+        shape, lambda p, *at: product.weight_sum(p, at[:-2], at[-2], at[-1], "float32"), name="weight_sums"
+    )
+    total, (_, products) = multiply(product, "float32", lambda a, p, taps, k, o: a * sums[p, *taps, k, o])
+
+    rule, cycles = functools.partial(_arrange, product), functools.partial(_cycles, product)
+    return [Algorithm("strassen", with_sum(function, total, [products]), rule, cycles)]
+
+
+def _cycles(product: Product) -> float:
+    vectors = math.ceil(product.half_width / current_core().lanes(4))
+    products = PRODUCTS * product.steps * min(cost.product_cycles(product.pairs, vectors).values())
+    # Either transform turns four numbers into seven, or back.
+    moved = 4 * (4 + PRODUCTS) * product.pairs * (product.steps + product.half_width)
+    return cost.streamed(products, _weight_bytes(product, product.half_width)) + cost.traffic_cycles(moved)
+
+
+def _weight_bytes(product: Product, columns: int) -> int:
+    return 4 * PRODUCTS * product.steps * columns
+
+
+def _arrange(product: Product, schedule: Schedule, goal: Goal) -> None:
+    *_, lefts, products, result = (stage.name for stage in schedule.state.stages)
+    last = Nest(schedule, result)
+    level2, lanes = (last.core.caches or USUAL_CACHES).level2_bytes, last.core.lanes(4)
+    cycles = cost.product_cycles(product.pairs, math.ceil(product.half_width / lanes))
+    rows, vectors = min(cycles, key=lambda tile: (tile[1] * lanes % RUN > 0, cycles[tile]))
+    are_near = _weight_bytes(product, product.half_width) <= NEAR_WEIGHTS * level2 and product.pairs > MANY_PAIRS
+    chunks, pair, parity, columns, p = split_rows(last, product, goal, FEW_PAIRS if are_near else MANY_PAIRS, rows)
+
+    # If a tile's seven products are summed at once, its stores overlap the next tile's work, which gains 3%.
+    width = math.lcm(vectors * lanes, RUN)
+    is_by_tile = last.choose("by tile", _weight_bytes(product, width) <= level2 * PANEL_SHARE, [True, False])
+    if not is_by_tile:
+        most = int(level2 * SUMS_SHARE) // (4 * PRODUCTS * pair.extent * width)
+        width *= even_size(math.ceil(product.half_width / width), most, 1 if chunks.extent > 1 else goal.threads)
+    tiles, pair = last.split(pair, rows if is_by_tile else pair.extent)
+    panels, panel = last.split_by_choice(columns, "panel", 2 * width, [2 * RUN * n for n in (1, 2, 3, 6)])
+    runs, both = last.split(panel, 2 * RUN)
+    half, run = last.split(both, RUN)
+    vector, lane = last.split(run, last.lanes)
+    last.reorder([chunks, panels, tiles, pair, runs, vector, parity, half, p, lane])
+    last.unroll(parity, half, p)
+    last.vectorize(lane)
+    if goal.threads > 1:
+        schedule.parallel(last.handles[chunks if chunks.extent > 1 else panels])
+
+    schedule.compute_at(schedule.get_block(products), last.handles[tiles])
+    arrange_signal(last, lefts, chunks, goal)
+    arrange_block(nest := Nest(schedule, products), goal)
+    if is_by_tile and (weights := nest.operands[-1].tensor).nbytes > level2 * PREFETCH_SHARE:
+        schedule.prefetch(last.handles[panels], weights.name)

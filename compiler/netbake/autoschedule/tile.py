@@ -77,6 +77,9 @@ class _Vectors:
         self.has_ranged_tail = loop is not None and isinstance(loop.size % nest.lanes, Size)
         self.is_dot = loop in nest.stage.reducing
         self.width, self.count = min(self.extent, nest.lanes), math.ceil(self.extent / nest.lanes)
+        outer = {around.var for around in nest.around}
+        indices = (at.variables for access in nest.operands if access.can_pack for at in access.indices)
+        self.is_in_panels = not self.is_dot and any(loop in moving and moving & outer for moving in indices)
         self.copied = [a for a in nest.operands if not a.can_pack and is_worth_packing(nest, a, loop)]
         self.copied += [access for access in nest.operands if is_regrouped(nest, access)]
 
@@ -106,6 +109,8 @@ class _Vectors:
             elif unroll_loop in fixed:
                 sizes = dict.fromkeys(step.wide_tiles((height, self.count), registers), True) | sizes
             for (rows, vectors), holds_rows in sizes.items():
+                if self.is_in_panels and self.count % vectors:
+                    continue  # the weights could not be packed for it, which is up to five times slower
                 factor = distance * (WASTED_LINES if self.wastes_lines(vectors) else 1)
                 factor *= PARTIAL_PANELS if self.skips_weights(vectors, unroll_loop) else 1
                 factor *= RANGED_LANES if self.has_ranged_tail else 1

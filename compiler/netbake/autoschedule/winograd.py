@@ -1,4 +1,4 @@
-"""Winograd's algorithm for 3 x 3 convolutions of stride 1, which needs a quarter of the products at best.
+"""Winograd's algorithm for convolutions over two axes. At 3 x 3 it needs a fifth of the products at best.
 
 Each tile of the input and each kernel is carried into a space where convolving is multiplying element by element.
 Summing over channels is then one matrix product for each point of the tile.
@@ -11,7 +11,6 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,20 +20,19 @@ from netbake.autoschedule.algorithm import Algorithm, Goal
 from netbake.autoschedule.block import arrange_block, transpose_store
 from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.nest import Nest
+from netbake.autoschedule.toom_cook import Transforms, fits, for_window
+from netbake.autoschedule.transformed import float_factors, with_padding, with_sum
 from netbake.schedule.schedule import Schedule
 from netbake.target import current_core
 from netbake.te import Expr, Function, Tensor, index
-from netbake.te.analysis import contraction_of
 from netbake.te.dtypes import Array
 from netbake.te.expr import Const, Load, Var
-from netbake.te.function import collect_blocks
-from netbake.te.rewrite import replace, substitute
+from netbake.te.rewrite import substitute
 from netbake.te.size import typical, upper
 from netbake.te.tensor import Block
 
-# Where the polynomials are evaluated, besides infinity, for each size of output tile.
-_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
-SIZES = tuple(_POINTS)
+MAX_SPAN = 9  # pixels along a tile of the input. Its transform is unrolled
+LARGE_TILES = 1.15  # on the transforms beyond F(4), whose constants no longer fit the registers. Fitted on Zen 3
 # Tiles that are transformed at a time. In benchmarks/rules.py, no minimum makes wide layers 42% to 69% slower,
 # since each chunk reads the weights again; a maximum of 256 loses 2% to 9%.
 MIN_CHUNK, MAX_CHUNK = 24, 64
@@ -54,44 +52,26 @@ class Convolution:
     depth: Var
     stride: int = 1
 
+    @property
+    def is_3_by_3(self) -> bool:
+        return all(tap.extent == 3 for tap in self.taps)
+
     def tiles(self, sizes: Sequence[int]) -> list[int]:
         counts = ((axis.size + size - 1) // size for axis, size in zip(self.space, sizes, strict=True))
         return [*(axis.size for axis in self.batch), *counts]
 
     def points(self, sizes: Sequence[int]) -> int:
         """Of a transformed tile, which are as many as the pixels that it reads."""
-        return math.prod((size - 1) * self.stride + 3 for size in sizes)
+        return math.prod(self.spans(sizes))
+
+    def spans(self, sizes: Sequence[int]) -> list[int]:
+        return [(size - 1) * self.stride + tap.extent for size, tap in zip(sizes, self.taps, strict=True)]
 
     def weight_bytes(self, sizes: Sequence[int]) -> int:
         return self.points(sizes) * self.depth.extent * self.channel.extent * 4
 
 
-class Transforms(NamedTuple):
-    """The matrices along one axis."""
-
-    inputs: Array
-    kernel: Array
-    outputs: Array
-
-
-def match_convolution(function: Function) -> Convolution | None:
-    *padding, block = function.blocks
-    contraction = contraction_of(block, function.constants)
-    if contraction is None or not contraction.is_weighted or len(padding) > 1:
-        return None
-    _, pixel, weight, *_ = contraction
-    if not isinstance(pixel, Load) or not isinstance(weight, Load) or pixel.dtype != "float32":
-        return None
-    if not padding:
-        return match_window(block, pixel, weight)
-    is_read_again = any(load.tensor is pixel.tensor for load in block.body.loads if load is not pixel)
-    if padding[0].output is not pixel.tensor or padding[0].reduction is not None or is_read_again:
-        return None
-    found = match_window(block, pixel, weight)
-    return found and dataclasses.replace(found, pixel=padding[0].at(pixel.indices))
-
-
-def match_window(block: Block, pixel: Expr, weight: Load, stride: int = 1) -> Convolution | None:
+def match_window(block: Block, pixel: Expr, weight: Load) -> Convolution | None:
     """`pixel` has one read, perhaps under a guard."""
     if block.reduction is None or block.step is not None or weight.dims:
         return None
@@ -100,64 +80,65 @@ def match_window(block: Block, pixel: Expr, weight: Load, stride: int = 1) -> Co
     channels = [axis for axis in outputs if axis in weight.variables - pixel.variables]
     plain = [at for at in read.indices if isinstance(at, Var)]
     moving = [index.parts(at)[0] for at in read.indices if not isinstance(at, Const)]
-    taps = [tap for tap in reducing if tap.extent == 3]
-    windows = [(axis, tap) for axis in outputs for tap in taps if {axis: stride, tap: 1} in moving]
+    windows = [(x, tap, at[x]) for x in outputs for tap in reducing for at in moving if at == {x: at.get(x), tap: 1}]
     depths = [var for var in plain if var in reducing]
     if (len(windows), len(channels), len(depths), len(reducing), len(moving) - len(plain)) != (2, 1, 1, 3, 2):
         return None
-    (rows, row_tap), (columns, column_tap) = windows
+    (rows, row_tap, stride), (columns, column_tap, column_stride) = windows
     is_dense = len(outputs) == len(plain) + 2 and len(pixel.variables) == len(plain) + 4
-    if not is_dense or weight.variables != {channels[0], depths[0], row_tap, column_tap}:
+    if (
+        stride != column_stride
+        or stride < 1
+        or not is_dense
+        or weight.variables != {channels[0], depths[0], row_tap, column_tap}
+    ):
         return None
     batch = tuple(var for var in plain if var not in reducing)
     roles = batch, (rows, columns), channels[0], (row_tap, column_tap), depths[0]
     return Convolution(block, pixel, weight, *roles, stride)
 
 
-def best_algorithm(function: Function) -> Algorithm | None:
-    """The tile size that beats a direct convolution by the most, if any does."""
-    if (convolution := match_convolution(function)) is None:
-        return None
-    size = min([1, *SIZES], key=lambda size: _cycles(convolution, size))
-    return None if size == 1 else winograd(function, convolution, size)
+def algorithms(function: Function) -> list[Algorithm]:
+    """One for each size of tile."""
+    factors = float_factors(function)
+    if (found := factors and match_window(function.blocks[-1], *factors)) is None:
+        return []
+    convolution = dataclasses.replace(found, pixel=with_padding(function, found.pixel))
+    sizes = (size for size in range(2, MAX_SPAN) if max(convolution.spans((size, size))) <= MAX_SPAN)
+    fitting = [size for size in sizes if all(fits(size, tap.extent, convolution.stride) for tap in convolution.taps)]
+    if current_core().caches is None:  # larger tiles take more scratch and code
+        fitting = [size for size in (2, 4) if convolution.is_3_by_3 and convolution.stride == 1]
+    return [_winograd(function, convolution, size) for size in fitting]
 
 
-def _cycles(convolution: Convolution, size: int) -> float:
-    """A size of 1 stands for the direct convolution."""
-    tiles, span, depth = typical(math.prod(convolution.tiles((size, size)))), size + 2, convolution.depth.extent
-    lanes = current_core().lanes(4)
+def _cycles(convolution: Convolution, matrices: Sequence[Transforms]) -> float:
+    sizes, depth = [len(matrix.outputs) for matrix in matrices], convolution.depth.extent
+    tiles, points, lanes = (
+        typical(math.prod(convolution.tiles(sizes))),
+        convolution.points(sizes),
+        current_core().lanes(4),
+    )
     inputs, outputs = math.ceil(depth / lanes), math.ceil(convolution.channel.extent / lanes)
-    products = span**2 * depth * min(cost.product_cycles(tiles, outputs).values())
-    cycles = max(products, cost.weight_cycles(convolution.weight_bytes((size, size))))
-    if size == 1:
-        return cycles + cost.map_cycles(tiles * outputs, 0)
+    products = points * depth * min(cost.product_cycles(tiles, outputs).values())
+    cycles = cost.streamed(products, convolution.weight_bytes(sizes))
     # Each transform goes along the columns of a tile and then along its rows, and skips its matrix's zeros.
-    forth, _, back = (np.count_nonzero(matrix) / len(matrix) for matrix in transforms(_POINTS[size]))
-    cycles += cost.map_cycles(tiles * inputs * 2 * span**2, forth) + cost.map_cycles(tiles * outputs * span**2, 0, 0)
-    return cycles + cost.map_cycles(tiles * outputs * size * (span + size), back)
+    forth, _, back = (np.count_nonzero(matrix) / len(matrix) for matrix in matrices[0])
+    moving = cost.map_cycles(tiles * inputs * 2 * points, forth) + cost.map_cycles(tiles * outputs * points, 0, 0)
+    moving += cost.map_cycles(tiles * outputs * sizes[0] * (len(matrices[1].inputs) + sizes[1]), back)
+    return cycles + moving * (LARGE_TILES if sizes[0] > 4 else 1) + cost.traffic_cycles(4 * tiles * points * depth)
 
 
-@functools.cache
-def transforms(points: tuple[float, ...], taps: int = 3) -> Transforms:
-    """By Toom-Cook: evaluate at the points and at infinity, multiply, interpolate."""
-
-    def powers(count: int) -> Array:
-        return np.array([*([point**n for n in range(count)] for point in points), [0] * (count - 1) + [1]], float)
-
-    # Row i holds the polynomial that is zero at every other point; its value at its own point goes to the kernel.
-    others = [[other for other in points if other != point] for point in points]
-    inputs = np.array([*([*np.poly(roots)[::-1], 0] for roots in others), np.poly(points)[::-1]])
-    scales = [math.prod(point - root for root in roots) for point, roots in zip(points, others, strict=True)]
-    return Transforms(inputs, powers(taps) / np.array([*scales, 1])[:, None], powers(len(points) + 2 - taps).T)
-
-
-def winograd(function: Function, convolution: Convolution, size: int) -> Algorithm:
-    matrices, block = transforms(_POINTS[size]), convolution.block
-    taps = [te.reduce_axis(3, name="row"), te.reduce_axis(3, name="column")]
+def _winograd(function: Function, convolution: Convolution, size: int) -> Algorithm:
+    matrices = [for_window(size, tap.extent, convolution.stride) for tap in convolution.taps]
+    taps = [
+        te.reduce_axis(tap.extent, name=name) for tap, name in zip(convolution.taps, ("row", "column"), strict=True)
+    ]
 
     def kernel(a: Expr, b: Expr, c: Expr, o: Expr) -> Expr:
         roles = zip((convolution.channel, convolution.depth, *convolution.taps), (o, c, *taps), strict=True)
-        down, across = (te.lookup(matrices.kernel, *at, dtype="float64") for at in zip((a, b), taps, strict=True))
+        down, across = (
+            te.lookup(x.kernel, *at, dtype="float64") for x, *at in zip(matrices, (a, b), taps, strict=True)
+        )
         return te.sum(down * across * substitute(convolution.weight, dict(roles)).astype("float64"), taps).astype(
             "float32"
         )
@@ -168,15 +149,11 @@ def winograd(function: Function, convolution: Convolution, size: int) -> Algorit
         names = [columns, points, products, rows, result]
         arrange_block(arrange_tiles(schedule, goal, convolution, (size, size), names), goal)
 
-    weights = te.compute(
-        (size + 2, size + 2, convolution.depth.extent, convolution.channel.extent), kernel, name="weights"
-    )
-    total, rows = convolve(
-        convolution, [matrices] * 2, "float32", lambda point, a, b, k, o: te.sum(point * weights[a, b, k, o], k)
-    )
-    assert block.reduction is not None
-    blocks = (*collect_blocks([rows]), block.with_body(replace(block.body, block.reduction, total)))
-    return Algorithm(f"winograd{size}", dataclasses.replace(function, blocks=blocks), rule)
+    shape = (*convolution.spans((size, size)), convolution.depth.extent, convolution.channel.extent)
+    weights = te.compute(shape, kernel, name="weights")
+    total, rows = convolve(convolution, matrices, "float32", lambda x, a, b, k, o: te.sum(x * weights[a, b, k, o], k))
+    cycles = functools.partial(_cycles, convolution, matrices)
+    return Algorithm(f"winograd{size}", with_sum(function, total, [rows]), rule, cycles)
 
 
 def convolve(
@@ -200,7 +177,7 @@ def convolve(
         place = [row * sizes[0] * stride + y, column * sizes[1] * stride + x]
         roles = zip((*convolution.batch, *convolution.taps, convolution.depth), (*batch, *place, c), strict=True)
         value = substitute(convolution.pixel, dict(roles) | dict.fromkeys(convolution.space, index.ZERO))
-        ends = ((axis.size - 1) * stride + 3 for axis in convolution.space)
+        ends = convolution.spans([axis.size for axis in convolution.space])
         exists = te.all_of(at < end for at, end in zip(place, ends, strict=True))
         return te.where(exists, value, 0).astype(dtype)
 

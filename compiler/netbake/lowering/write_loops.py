@@ -210,11 +210,14 @@ class _Writer:
 
     def prefetches(self, stage: Stage, here: Var) -> Body:
         """Hints go in the innermost plain loop, and walk through the next slice at the pace of the loops inside."""
-        hints = []
-        for var, tensor in stage.prefetches:
-            inside = stage.loops[stage.loops.index(var) + 1 :]
-            pace = [inner for inner in inside if stage.kind(inner) is LoopKind.SERIAL and inner.extent > 1]
-            if here is not [var, *pace][-1] or tensor not in stage.block.inputs:
+        hints, loops = [], [*reversed([*stage.enclosing()]), *(Loop(stage, var) for var in stage.loops)]
+        owners = {loop.var: loop.stage for loop in loops}
+        for var, tensor in (asked for owner in dict.fromkeys(owners.values()) for asked in owner.prefetches):
+            if var not in owners or tensor not in stage.block.inputs:
+                continue
+            inside = [*owners][[*owners].index(var) + 1 :]
+            pace = [inner for inner in inside if owners[inner].kind(inner) is LoopKind.SERIAL and inner.extent > 1]
+            if here is not [var, *pace][-1]:
                 continue
             if (source := self.state.producer(tensor)) is not None and source.attach_point is not None:
                 continue  # the next box of it does not exist yet
@@ -223,7 +226,7 @@ class _Writer:
             following, length = substitute(start, {var: var + 1}), within.bounds[1] + 1
             first, part, step = following, index.constant(length), length
             for loop in pace:
-                turns = index.extreme("max", _turns(stage, loop), index.constant(1))
+                turns = index.extreme("max", _turns(owners[loop], loop), index.constant(1))
                 part, step = index.divide(part - 1, turns) + 1, -(-step // loop.extent)
                 first += loop * part
             line = (current_core().caches or USUAL_CACHES).line_bytes // dtypes.size_of(tensor.dtype)

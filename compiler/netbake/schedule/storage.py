@@ -76,10 +76,12 @@ def pad_rows(state: State, stage: Stage) -> None:
     stage.pads_rows = True
 
 
-def prefetch(loop: Loop, name: str) -> None:
+def prefetch(state: State, loop: Loop, name: str) -> None:
     if loop.stage.kind(loop.var) in (LoopKind.VECTORIZED, LoopKind.DOT):
         raise NetbakeError("a vectorised loop has no next iteration to prefetch for")
-    loop.stage.prefetches.append((loop.var, _input_named(loop.stage, name)))
+    inside = (stage for stage in state.stages if loop in stage.enclosing())
+    reader = next((stage for stage in (loop.stage, *inside) if any(x.name == name for x in stage.block.inputs)), None)
+    loop.stage.prefetches.append((loop.var, _input_named(reader or loop.stage, name)))
     loop.stage.is_untouched = False
 
 

@@ -24,6 +24,7 @@ class Caches(NamedTuple):
     level3_bytes: int = 2 << 20  # one core's share
     line_bytes: int = 64
     # The bytes that one core draws in a cycle, fitted to where Winograd's larger weights stop paying on Zen 3 and 5.
+    level2_rate: float = 16  # with stores, as in the transforms of Strassen's algorithm
     level3_rate: float = 8
     memory_rate: float = 4
 
