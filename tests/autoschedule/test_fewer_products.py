@@ -87,3 +87,12 @@ def test_an_algorithm_gives_the_direct_result(monkeypatch, layer, wanted, seed):
         compiled = compile_imported(imported(model), target=f"native -keys={key}", threads=rng.choice([1, 2]))
     [expected], [actual] = run_onnxruntime(model, inputs), compiled.run(inputs).values()
     np.testing.assert_allclose(actual, expected, rtol=0, atol=3e-5 * np.abs(expected).max())
+
+
+def test_larger_weights_give_way_to_a_budget():
+    inputs, weight = {"x": noise(128, 384)}, noise(384, 384)
+    model = imported(make_model([helper.make_node("MatMul", ["x", "w"], ["y"])], inputs, {"w": weight}, ["y"]))
+    for budget, algorithm in [(None, "strassen"), (weight.nbytes, "direct")]:
+        compiled = compile_imported(model, target="native -keys=avx2", max_param_bytes=budget)
+        assert [kernel["algorithm"] for kernel in compiled.report["kernels"]] == [algorithm]
+        np.testing.assert_allclose(compiled.run(inputs)["y"], inputs["x"] @ weight, atol=1e-3)

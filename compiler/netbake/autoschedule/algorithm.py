@@ -13,6 +13,7 @@ from netbake.te import Function
 class Goal:
     threads: int = 1
     is_size: bool = False  # small code and data, at the cost of speed
+    is_frugal: bool = False  # speed, but with a budget that the quickest algorithms would pass
 
     @property
     def optimize(self) -> str:

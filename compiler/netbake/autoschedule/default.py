@@ -27,7 +27,10 @@ from netbake.te import Function
 from netbake.te.analysis import contraction_of, is_common_outer_loop
 from netbake.te.expr import Var
 
-MIN_GAIN = 1.05  # for an algorithm with larger weights. On Zen 3, some that are estimated to gain 4% gain nothing
+# For an algorithm with larger weights. On Zen 3, Strassen's gains nothing where it is estimated to gain 4%.
+MIN_GAIN = 1.04
+# Of parameters, that are worth a cycle. With AVX2 this keeps 35 MB out of ResNet-50, whose last layers gain little.
+BYTES_PER_CYCLE = 32
 # Figures are from benchmarks/rules.py.
 # The rows of a chain go in multiples of this, which most register tiles divide. That gains 2%.
 ROWS_OF_A_PRODUCT = 24
@@ -45,8 +48,7 @@ def choose_algorithm(function: Function, goal: Goal) -> Algorithm:
         return quantized
     best, *others = _float_algorithms(function, goal)
     for other in others:
-        assert best.cycles and other.cycles
-        best = other if other.cycles() * MIN_GAIN < best.cycles() else best
+        best = other if _price(other) * MIN_GAIN < _price(best) else best
     return best
 
 
@@ -82,11 +84,22 @@ def _direct(function: Function) -> Algorithm:
 
 def _float_algorithms(function: Function, goal: Goal) -> list[Algorithm]:
     """The direct one, and then those that multiply less but have ever larger weights."""
-    # A core with no cache has little memory too, so there only the largest saving is worth its room.
-    kinds = [winograd] if current_core().caches is None else [strassen, winograd_1d, winograd]
-    others = [] if goal.is_size else [algorithm for kind in kinds for algorithm in kind.algorithms(function)]
+    if goal.is_size:
+        others = []
+    elif goal.is_frugal or current_core().caches is None:  # only the largest saving is worth its room
+        others = winograd.algorithms(function, is_frugal=True)
+    else:
+        others = [algorithm for kind in (strassen, winograd_1d, winograd) for algorithm in kind.algorithms(function)]
     cycles = functools.partial(direct_cycles, function.blocks[-1], function.constants) if others else None
     return [dataclasses.replace(_direct(function), cycles=cycles), *others]
+
+
+def _price(algorithm: Algorithm) -> float:
+    """Its cycles, and what its weights' size is worth in cycles."""
+    assert algorithm.cycles is not None
+    function = algorithm.function
+    made = [block.output for block in function.blocks if function.constants.issuperset(block.inputs)]
+    return algorithm.cycles() + max(tensor.nbytes for tensor in (*made, *function.constants)) / BYTES_PER_CYCLE
 
 
 def _integer_algorithm(function: Function) -> Algorithm | None:

@@ -98,15 +98,15 @@ def match_window(block: Block, pixel: Expr, weight: Load) -> Convolution | None:
     return Convolution(block, pixel, weight, *roles, stride)
 
 
-def algorithms(function: Function) -> list[Algorithm]:
-    """One for each size of tile."""
+def algorithms(function: Function, *, is_frugal: bool = False) -> list[Algorithm]:
+    """One for each size of tile. If it `is_frugal`, only the two that save the most for their memory."""
     factors = float_factors(function)
     if (found := factors and match_window(function.blocks[-1], *factors)) is None:
         return []
     convolution = dataclasses.replace(found, pixel=with_padding(function, found.pixel))
     sizes = (size for size in range(2, MAX_SPAN) if max(convolution.spans((size, size))) <= MAX_SPAN)
     fitting = [size for size in sizes if all(fits(size, tap.extent, convolution.stride) for tap in convolution.taps)]
-    if current_core().caches is None:  # larger tiles take more scratch and code
+    if is_frugal:
         fitting = [size for size in (2, 4) if convolution.is_3_by_3 and convolution.stride == 1]
     return [_winograd(function, convolution, size) for size in fitting]
 

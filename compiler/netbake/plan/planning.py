@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import hashlib
 from collections.abc import Sequence
 
@@ -48,13 +48,19 @@ class Planner:
         return plan
 
     def solve(self, records: Records) -> tuple[Plan, list[list[Scheduled]]]:
-        """Variants have weights of their own only if the model then fits its budgets. Calls are by variant."""
-        calls = schedule_calls(self.model, self._variants, self._goal, records, may_copy=not self._goal.is_size)
-        if not all(scheduled.is_shared for _, *later in calls for scheduled in later):
-            with contextlib.suppress(NetbakeError):
+        """To fit its budgets, a model gives up its variants' own weights, and then its larger algorithms."""
+        goal, may_copy = self._goal, not self._goal.is_size
+        while True:
+            calls = schedule_calls(self.model, self._variants, goal, records, may_copy)
+            try:
                 return self._lay_out(calls), calls
-            calls = schedule_calls(self.model, self._variants, self._goal, records, may_copy=False)
-        return self._lay_out(calls), calls
+            except NetbakeError:
+                if may_copy and not all(scheduled.is_shared for _, *later in calls for scheduled in later):
+                    may_copy = False
+                elif not goal.is_size and not goal.is_frugal:
+                    goal, may_copy = dataclasses.replace(goal, is_frugal=True), False
+                else:
+                    raise
 
     def stale_records(self, records: Records, calls: Sequence[Sequence[Scheduled]]) -> list[Record]:
         """Those that were made for this model and these targets, but for a kernel that it no longer has."""

@@ -24,7 +24,7 @@ class Caches(NamedTuple):
     level3_bytes: int = 2 << 20  # one core's share
     line_bytes: int = 64
     # The bytes that one core draws in a cycle, fitted to where Winograd's larger weights stop paying on Zen 3 and 5.
-    level2_rate: float = 16  # with stores, as in the transforms of Strassen's algorithm
+    level2_rate: float = 16  # half of the bus's width, as Strassen's transforms get on Zen 3
     level3_rate: float = 8
     memory_rate: float = 4
 
@@ -103,7 +103,8 @@ _SMLAL = Dot("smlal", ("int16", "int16"), 1)
 _VMLAVA = Dot("vmlava.s8", ("int8", "int8"), 16, sums_to_scalar=True)
 _SMLAD = Dot("smlad", (ANY_BYTE, ANY_BYTE), 4)  # twice, on the even and the odd bytes of a word
 
-_AVX512 = Core(64, 32, Caches(level2_bytes=1 << 20, level3_bytes=4 << 20), has_masks=True, dots=(_PMADDWD, _PMADDUBSW))
+_WIDE_CACHES = Caches(level2_bytes=1 << 20, level3_bytes=4 << 20, level2_rate=32)
+_AVX512 = Core(64, 32, _WIDE_CACHES, has_masks=True, dots=(_PMADDWD, _PMADDUBSW))
 # In benchmarks/microcontrollers.py, two steps take 2% to 13% fewer instructions on Cortex-M4. With four, most spill.
 _CORTEX_M = Core(4, 32, None, per_cycle=1, latency=3, division_cost=14, integer_steps=2)
 # With tiles for all 16 registers, LLVM spills. It divides lane by lane.
