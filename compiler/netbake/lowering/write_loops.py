@@ -12,6 +12,7 @@ from netbake.lowering import ir
 from netbake.lowering.demand import demand_guards, demands, early_ends, stay_inside, with_spare_lanes
 from netbake.lowering.ir import Allocate, Body, LoopFunction, Prefetch, Store
 from netbake.lowering.ranged import count_passing, to_upper_ends, upper_tests, with_outer_guards
+from netbake.lowering.reciprocals import with_reciprocals
 from netbake.lowering.scratch import place_allocations
 from netbake.lowering.sharing import has_little_work
 from netbake.lowering.summation import plan_cuts
@@ -79,6 +80,7 @@ class _Writer:
 
     def store(self, stage: Stage, total: Expr | None = None) -> Store:
         output, value = stage.block.output, self.in_buffers(stage.result(total))
+        value = value if total is None else with_reciprocals(stage.block, value, total)
         place = _in_buffer(stage, tuple(map(self.in_buffers, stage.position)))
         return Store(self.buffers.get(output, output), place, value)
 
