@@ -14,6 +14,7 @@ from netbake.autoschedule.dot import mark_dot
 from netbake.autoschedule.nest import Access, Nest
 from netbake.autoschedule.regroup import regroup_weights
 from netbake.autoschedule.tile import Tile, choose_tile
+from netbake.autoschedule.windows import down_the_columns
 from netbake.schedule.state import LoopKind
 from netbake.te import dtypes
 from netbake.te.expr import Var
@@ -220,6 +221,8 @@ def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -
     destination, loops = nest.destination, by_stride(nest.destination, loops)
     wide = [access for access in nest.operands if lanes and access.moves_with(lanes[0])]
     narrow = [access for access in nest.operands if access not in wide]
+    if wide and not narrow and (order := down_the_columns(nest, loops)):
+        return order
     if not wide or not narrow:
         innermost = [nest.choose_loop("innermost", loops[-1], reversed(loops))] if loops else []
         return [*(var for var in loops if var not in innermost), *innermost]

@@ -10,7 +10,7 @@ from netbake.te.expr import Expr, Op
 from netbake.te.rewrite import rewrite
 from netbake.te.tensor import Block
 
-_STEPS = {"floor", "ceil", "rint", "trunc", "rem", "cast", "eq", "ne"}  # these could magnify a last place
+_STEPS = {"floor", "ceil", "rint", "rem", "cast", "eq"}  # these could magnify a last place
 
 
 def with_reciprocals(block: Block, result: Expr, total: Expr) -> Expr:
