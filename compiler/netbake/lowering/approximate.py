@@ -14,7 +14,7 @@ from netbake.lowering import ir
 from netbake.lowering.ir import LoopFunction
 from netbake.target import current_core
 from netbake.te.arithmetic import call
-from netbake.te.expr import Expr, Op
+from netbake.te.expr import Const, Expr, Op
 from netbake.te.rewrite import rewriter
 
 # ln 2 in two parts; the first has so few bits that its multiples are exact.
@@ -33,7 +33,20 @@ def approximate_math(function: LoopFunction) -> LoopFunction:
                 return formulas[name](*args)
         return None
 
-    return function.with_body(ir.rewrite_expressions(function.body, rewriter(rule)))
+    sigmoids, others = rewriter(_expand_sigmoid), rewriter(rule)
+    return function.with_body(ir.rewrite_expressions(function.body, lambda expr: others(sigmoids(expr))))
+
+
+def _expand_sigmoid(node: Expr) -> Expr | None:
+    """As a whole it takes two operations fewer than in parts, and SiLU three."""
+    match node:
+        case Op("add", (Const(1), Op("exp", (Op("neg", (x,)),))), "float32"):
+            return _fma(*_exp_factors(x, -1), 1)
+        case Op("mul", (x, Op("div", (Const(1), divisor))) | (Op("div", (Const(1), divisor)), x), "float32"):
+            if x in divisor.walk():
+                quotient: Expr = x / divisor
+                return quotient
+    return None
 
 
 def _fma(a: Expr | float, b: Expr | float, c: Expr | float) -> Expr:
@@ -54,17 +67,22 @@ def _clamp(x: Expr, low: float, high: float) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    """2**n * exp(r), with r within ln(2) / 2 of zero. Results below 2**-125 may come out as 0."""
-    x = _clamp(x, -87.5, 89.0)
+    series, scale = _exp_factors(x, 1)
+    return series * scale
+
+
+def _exp_factors(x: Expr, sign: int) -> tuple[Expr, Expr]:
+    """exp(sign * x) as exp(r) * 2**n, with r within ln(2) / 2 of zero. Results below 2**-125 may come out as 0."""
+    x = _clamp(x, *sorted([-87.5 * sign, 89.0 * sign]))
     # Adding 1.5 * 2**23 rounds to an integer, and leaves it in the low bits, here with the bias of 2**(n - 1).
     shifter = 1.5 * 2**23 + 126
-    shifted = _fma(x, 1 / math.log(2), shifter)
+    shifted = _fma(x, sign / math.log(2), shifter)
     n = shifted - shifter
-    r = _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x))
+    signed_r = _fma(n, -sign * _LN2_LOW, _fma(n, -sign * _LN2_HIGH, x))
     # Half the scale and twice the series, because 2**128 itself is not a float.
     half_scale = te.bitcast(te.bitcast(shifted, "uint32") << 23, "float32")
     series = (1, 1, 0.499992305, 0.166671152, 0.0418902964, 0.0083125078)
-    return _polynomial(r, [2 * coefficient for coefficient in series]) * half_scale
+    return _polynomial(signed_r, [2 * term * sign**power for power, term in enumerate(series)]), half_scale
 
 
 def _log(x: Expr) -> Expr:
