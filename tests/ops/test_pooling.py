@@ -101,3 +101,9 @@ def test_global_pools(op, shape):
 def test_mistakes(op, attributes, message):
     with pytest.raises(NetbakeError, match=message):
         imported(one_node(op, noise(1, 1, 4, 4), **attributes)[0])
+
+
+@pytest.mark.parametrize("op, dtype", [("MaxPool", "float32"), ("MaxPool", "int8"), ("AveragePool", "float32")])
+def test_a_large_window_goes_along_one_axis_at_a_time(op, dtype):
+    window = {"kernel_shape": [7, 13], "pads": [3, 2, 1, 6], "strides": [1, 2], "ceil_mode": 1}
+    assert_matches_onnxruntime(*one_node(op, noise(2, 3, 11, 22, dtype=dtype), **window))

@@ -14,11 +14,12 @@ from netbake.ops.window import Window, WindowAxis, per_axis, plan_window
 from netbake.te import Expr, Tensor, dtypes, index
 from netbake.te.arithmetic import as_expr
 from netbake.te.expr import Var
-from netbake.te.size import Size
+from netbake.te.size import Size, upper
 from netbake.te.tensor import data_index
 
 # The taps that an average counts: those on the input, those on its padding too, or even those beyond the padding.
 Divisor = Literal["input", "padded", "window"]
+MIN_SEPARATED_TAPS = 6  # along each axis. On Zen 3, 5 x 5 gains nothing, and 13 x 13 runs ten times as fast
 
 
 @forwards_to(plan_window)
@@ -27,12 +28,22 @@ def pool_window(x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, *
 
 
 def pool(x: Tensor, window: Window, combine: Callable[[Expr, list[Var]], Expr], padding: float) -> Tensor:
+    """A large window goes along one axis at a time."""
+    overlaps = [min(upper(axis.kernel) // axis.stride, upper(axis.positions)) for axis in window.axes]
+    if len(overlaps) > 1 and min(overlaps[0], max(overlaps[1:])) >= MIN_SEPARATED_TAPS:
+        first, *rest = window.axes
+        rows = pool(x, Window((_unmoved(first.extent), *rest)), combine, padding)
+        x, window = rows, Window((first, *(_unmoved(axis.positions) for axis in rest)))
     padded, taps = window.pad(x, padding), window.taps()
     return te.compute(
         [*x.shape[:2], *window.shape],
         lambda *at: combine(padded[*at[:2], *window.source(at[2:], taps)], taps),
         name="pool",
     )
+
+
+def _unmoved(extent: int) -> WindowAxis:
+    return WindowAxis(extent, kernel=1, stride=1, dilation=1, before=0, after=0, positions=extent)
 
 
 @operator("MaxPool")
