@@ -162,3 +162,16 @@ def test_max_pooling_passes_over_nan():
     inputs = {"x": np.float32([[[1, np.nan, 3, 2, np.nan, np.nan]]])}
     model = make_model([helper.make_node("MaxPool", ["x"], ["y"], kernel_shape=[2], strides=[2])], inputs, {}, ["y"])
     assert compile_imported(imported(model)).run(inputs)["y"].tolist() == [[[1, 3, -np.inf]]]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("key, taps, stride", [("avx2", 5, 1), ("avx512", 5, 2)])
+def test_large_depthwise_windows_run_down_bands_of_rows(key, taps, stride):
+    window = {"pads": [taps // 2] * 4, "strides": [stride] * 2}
+    check(*sandwich([1, 80, 29, 23], 80, [taps] * 2, group=80, **window), key)
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_the_phases_of_a_narrow_transposed_convolution_share_a_vector(channels):
+    node = helper.make_node("ConvTranspose", ["x", "w"], ["y"], strides=[2, 2])
+    check([node], {"x": noise(1, 9, 5, 3)}, {"w": noise(9, channels, 2, 2)}, "avx2")

@@ -45,6 +45,7 @@ def arrange_block(nest: Nest, goal: Goal) -> None:
     if nest.stage.block.is_update:
         _arrange_update(nest, threads_for(nest, goal))
         return
+    _fuse_short_columns(nest)
     mark_dot(nest)
     tile, threads = choose_tile(nest, SIZE_REGISTERS if goal.is_size else None), threads_for(nest, goal)
     copied = operands_to_copy(nest, tile.vector_loop)
@@ -61,6 +62,18 @@ def arrange_block(nest: Nest, goal: Goal) -> None:
         if (copy := nest.schedule.pack(nest.block, name)) is not None:
             place_copy(nest, copy, moving)
             arrange_block(Nest(nest.schedule, nest.schedule.stage(copy).name), goal)
+
+
+def _fuse_short_columns(nest: Nest) -> None:
+    """The phases of a transposed convolution with few channels fill a vector only together."""
+    if len(nest.operands) != 2 or nest.term is None or nest.term.dtype != "float32":
+        return
+    inputs, weights = sorted(nest.operands, key=lambda access: access.tensor in nest.state.function.constants)
+    columns = [var for var in nest.output_loops if weights.moves_with(var) and not inputs.moves_with(var)]
+    is_short = all(2 * var.extent <= nest.lanes and not var.dims for var in columns)
+    if len(columns) > 1 and is_short and weights.tensor in nest.state.function.constants:
+        nest.reorder(columns := by_stride(weights, columns))
+        nest.fuse(columns)
 
 
 def transpose_store(nest: Nest) -> None:
