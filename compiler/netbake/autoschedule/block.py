@@ -234,8 +234,8 @@ def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -
     destination, loops = nest.destination, by_stride(nest.destination, loops)
     wide = [access for access in nest.operands if lanes and access.moves_with(lanes[0])]
     narrow = [access for access in nest.operands if access not in wide]
-    if wide and not narrow and (order := down_the_columns(nest, loops)):
-        return order
+    if wide and not narrow and (downwards := down_the_columns(nest, loops)):
+        return downwards
     if not wide or not narrow:
         innermost = [nest.choose_loop("innermost", loops[-1], reversed(loops))] if loops else []
         return [*(var for var in loops if var not in innermost), *innermost]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ MAX_EXTRA_WORK = 0.2  # of the model's
 MIN_SAVING = 0.15  # of the peak, which is only estimated here
 MAX_JOINED = 8  # kernels. The halo grows with each
 # Products this large gain more from Winograd's and Strassen's algorithms, which need a kernel to themselves.
-MIN_WINDOWED_CHANNELS, MIN_SIDE = 8, 192
+MIN_WINDOWED_DEPTH, MIN_SIDE = 64, 192
 
 
 class _Run(NamedTuple):
@@ -70,11 +71,11 @@ def _is_light(program: Program, group: Sequence[Block]) -> bool:
         return False
     if (product := contraction_of(block, program.constants)) is None:
         return True
-    windows = [at.variables for x in product.left.loads for at in x.indices if at.variables.intersection(block.axes)]
-    channels = math.prod(var.extent for var in product.depth if not any(var in window for window in windows))
-    if channels < math.prod(var.extent for var in product.depth):
-        return product.is_weighted and channels < MIN_WINDOWED_CHANNELS
-    return product.is_weighted and min(channels, math.prod(var.extent for var in product.columns)) < MIN_SIDE
+    depth, width = (math.prod(var.extent for var in side) for side in (product.depth, product.columns))
+    moving = [at.variables for load in product.left.loads for at in load.indices]
+    if any(at.intersection(block.axes) and at.intersection(product.depth) for at in moving):
+        return product.is_weighted and (depth < MIN_WINDOWED_DEPTH or width == 1)
+    return product.is_weighted and statistics.harmonic_mean([depth, width]) < MIN_SIDE
 
 
 def _joined(lives: _Lives, start: int, singles: Sequence[_Run]) -> Iterator[_Run]:
