@@ -9,6 +9,7 @@ from onnx import helper
 from netbake import Target
 from netbake.run.model import compile_imported
 from support.onnx_graphs import imported, make_model, noise, run_onnxruntime
+from support.tuning import kernels
 
 # A key decides the tiles, and LLVM runs vectors of any width on this machine.
 WIDTHS = ["avx512", "avx2", "sse", "neon"]
@@ -175,3 +176,12 @@ def test_large_depthwise_windows_run_down_bands_of_rows(key, taps, stride):
 def test_the_phases_of_a_narrow_transposed_convolution_share_a_vector(channels):
     node = helper.make_node("ConvTranspose", ["x", "w"], ["y"], strides=[2, 2])
     check([node], {"x": noise(1, 9, 5, 3)}, {"w": noise(9, channels, 2, 2)}, "avx2")
+
+
+@pytest.mark.parametrize("key", ["avx512", "avx2"])
+def test_a_recurrence_reads_large_weights_in_alternating_order(project, key):
+    nodes, inputs = [helper.make_node("LSTM", ["x", "w", "r"], ["y"], hidden_size=64)], {"x": noise(5, 1, 3)}
+    constants = {"w": noise(1, 256, 3), "r": noise(1, 256, 64) / 8}
+    check(nodes, inputs, constants, key)
+    spec = project.write("net.onnx", make_model(nodes, inputs, constants, ["y"]).SerializeToString())
+    assert any('"alternate"' in kernel["trace"] for kernel in kernels(spec, target=f"native -keys={key}"))

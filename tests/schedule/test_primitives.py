@@ -155,3 +155,26 @@ def test_compute_locations_are_the_root_inline_and_each_legal_loop():
         [decision] = schedule.trace.decisions.values()
         stored[decision] = [line.split()[1] for line in loops_of(schedule) if "T:" in line]
     assert stored == {-2: [], -1: ["float32[11]"], 0: ["float32[6]"], 1: ["float32[2]"]}
+
+
+@pytest.mark.parametrize("target", ["native", "c"])
+@pytest.mark.parametrize("size", [12, 13])
+def test_an_alternating_loop_runs_backwards_in_odd_turns_and_computes_the_same(target, size):
+    w, x, k = te.placeholder((size, size), name="W"), te.placeholder((size,), name="X"), te.reduce_axis(size)
+    [history] = te.repeat(5, [x], lambda step, h: [te.compute((size,), lambda i: te.sum(w[i, k] * h[k], k), name="H")])
+    schedule = Schedule(te.create_function([w, x, history]))
+    [name] = (block.output.name for block in schedule.function.blocks if block.reduction is not None)
+    *_, rows, depth = schedule.get_loops(schedule.get_block(name))
+    with pytest.raises(NetbakeError, match="must be an output loop outside the reduction"):
+        schedule.alternate(depth)
+    schedule.alternate(schedule.split(rows, [None, 4])[0])
+    assert any("% 2" in line and "max(" in line for line in loops_of(schedule))
+    weights, first = np.random.default_rng(0).random((size, size), "float32"), np.ones(size, "float32")
+    netbake.build(schedule, target=target)(weights, first, states := np.zeros((5, size), "float32"))
+    np.testing.assert_allclose(states, [np.linalg.matrix_power(weights, n + 1) @ first for n in range(5)], rtol=1e-5)
+
+
+def test_only_a_loop_in_a_repeat_alternates():
+    schedule = stencil()
+    with pytest.raises(NetbakeError, match="its block is in a repeat"):
+        schedule.alternate(*schedule.get_loops(schedule.get_block("Y")))

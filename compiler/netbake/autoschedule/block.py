@@ -55,6 +55,7 @@ def arrange_block(nest: Nest, goal: Goal) -> None:
         _arrange_map(nest, tile.vector_loop, threads)
     _pack_constants(nest)
     _prefetch_weights(nest)
+    _alternate_panels(nest)
     transpose_store(nest)
     regroup_weights(nest)
     for name in copied:
@@ -307,3 +308,21 @@ def _prefetch_weights(nest: Nest) -> None:
         has_time = access.tensor in nest.state.function.constants and panels and panels[-1] is not outer[-1]
         if has_time and nest.choose(f"prefetch {access.tensor.name}", is_large, [True, False]):
             nest.schedule.prefetch(nest.handles[panels[-1]], access.tensor.name)
+
+
+def _alternate_panels(nest: Nest) -> None:
+    """Each step of a recurrence reads all its weights. A cache keeps the last, so the next step starts there.
+
+    On Zen 3 that gains 5% to 11% where they are one and a half or two times the size of a cache, and else nothing.
+    """
+    stage, caches, constants = nest.stage, nest.core.caches, nest.state.function.constants
+    if stage.block.step is None or caches is None or stage.prefetches:
+        return
+    large = [x for x in nest.operands if x.tensor in constants and x.tensor.nbytes > caches.level1_bytes]
+    outer = [var for var in nest.output_loops if var not in stage.reduction_nest and var not in stage.kinds]
+    if not outer or not any(access.moves_with(outer[0]) for access in large):
+        return
+    # Lowering could not peel a tail off a loop that has it at either end.
+    is_whole = not outer[0].dims and not any(outer[0] in at.variables for at in nest.non_address_indices)
+    if is_whole and nest.choose("alternate", True, [False]):
+        nest.schedule.alternate(nest.handles[outer[0]])

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from netbake.lowering import ir
 from netbake.lowering.demand import demand_guards, demands, early_ends, stay_inside, with_spare_lanes
-from netbake.lowering.ir import Allocate, Body, LoopFunction, Prefetch, Store
+from netbake.lowering.ir import Allocate, Body, Let, LoopFunction, Prefetch, Store
 from netbake.lowering.ranged import count_passing, to_upper_ends, upper_tests, with_outer_guards
 from netbake.lowering.reciprocals import with_reciprocals
 from netbake.lowering.scratch import place_allocations
@@ -205,7 +205,7 @@ class _Writer:
                 body = (*self.prefetches(stage, var), *self.allocate([s for s in attached if s not in rolling], body))
             here = [guard for guard in pending if var in guard.variables]
             pending = [guard for guard in pending if guard not in here]
-            body = self.allocate(rolling, ir.loop(var, stage.kind(var), ir.when(arithmetic.all_of(here), body)))
+            body = self.allocate(rolling, _loop(stage, var, ir.when(arithmetic.all_of(here), body)))
             if not is_main and var in stage.reducing:  # all lanes of a sum are added up, so all must be set
                 body = to_upper_ends(body, with_tests=False)
         return ir.when(arithmetic.all_of(pending), body)
@@ -249,6 +249,15 @@ def _in_buffer(stage: Stage, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
     if ring := _ring_of(stage):
         place[ring.axis] = index.mod(place[ring.axis] + ring.loop * ring.step, stage.extents[ring.axis])
     return tuple(place)
+
+
+def _loop(stage: Stage, var: Var, body: Body) -> Body:
+    if (kind := stage.kind(var)) is not LoopKind.ALTERNATING or var.extent <= 1:
+        return ir.loop(var, kind, body)
+    assert stage.block.step is not None
+    turn = Var(f"{var.name}.turn", var.extent, var.scope)
+    ahead = turn - index.simplified(stage.block.step) % 2 * (var.extent - 1)
+    return ir.loop(turn, LoopKind.SERIAL, ir.nested(Let(var, index.extreme("max", ahead, -ahead), ()), body))
 
 
 def _with_whole_tiles(stage: Stage, view: View) -> tuple[tuple[int, ...], View]:

@@ -80,6 +80,8 @@ def mark(state: State, loop: Loop, kind: LoopKind) -> None:
         _free(state, loop)
     if kind is LoopKind.DOT:
         _check_dot(loop)
+    if kind is LoopKind.ALTERNATING and (stage.block.step is None or var.dims):
+        raise NetbakeError(f'"{var.name}" cannot alternate, unless its size is fixed and its block is in a repeat')
     kinds = {**stage.kinds, var: kind}
     _check_kinds(stage, stage.loops, kinds)
     if kind is LoopKind.PARALLEL:
@@ -105,8 +107,8 @@ def _check_kinds(stage: Stage, loops: Sequence[Var], kinds: dict[Var, LoopKind])
             if var.extent > MAX_LANES:
                 raise NetbakeError(f'"{var.name}" is too long for a vector of {MAX_LANES}', hint="Split it first.")
         around = [var, *(outer for outer in loops[:position] if outer.extent > 1)]
-        if kinds.get(var) is LoopKind.PARALLEL and not stage.reducing.isdisjoint(around):
-            raise NetbakeError(f'the parallel loop "{var.name}" must be an output loop outside the reduction')
+        if kinds.get(var) in (LoopKind.PARALLEL, LoopKind.ALTERNATING) and not stage.reducing.isdisjoint(around):
+            raise NetbakeError(f'the {kinds[var].value} loop "{var.name}" must be an output loop outside the reduction')
     if math.prod(var.extent for var in loops if kinds.get(var) is LoopKind.UNROLLED) > MAX_UNROLLED_COPIES:
         raise NetbakeError(f'unrolling would copy "{stage.name}" more than {MAX_UNROLLED_COPIES} times')
 

@@ -93,6 +93,10 @@ class Schedule:
         """Shares the iterations among the threads of the context's pool."""
         self.apply(primitives.parallel, loop)
 
+    def alternate(self, loop: LoopHandle) -> None:
+        """Runs it backwards in every other turn of a repeat, so that a turn starts with what is still in cache."""
+        self.apply(primitives.alternate, loop)
+
     def compute_inline(self, block: BlockHandle) -> None:
         """Stores nothing: the block's formula takes the place of each read."""
         self.apply(primitives.compute_inline, block)

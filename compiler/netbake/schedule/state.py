@@ -23,6 +23,7 @@ class LoopKind(enum.Enum):
     VECTORIZED = "vectorized"
     PARALLEL = "parallel"
     DOT = "dot"
+    ALTERNATING = "alternating"  # only in a schedule: it is written as a serial loop
 
     @property
     def is_in_registers(self) -> bool:
