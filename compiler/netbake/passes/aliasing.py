@@ -27,10 +27,18 @@ def _parts(program: Program, block: Block) -> list[Block]:
     axis, cuts = _cuts(block)
     if not cuts:
         return [block]
-    parts = []
-    for start, end in itertools.pairwise([0, *cuts, block.output.shape[axis]]):
+    parts, ends = [], [0]
+    # Neighbouring slices of one tensor stay together, so that all of it may be made in place.
+    for cut, following in itertools.pairwise([*cuts, size := block.output.shape[axis]]):
+        ends += [] if _is_one_slice(block, axis, ends[-1], following) else [cut]
+    for start, end in itertools.pairwise([*ends, size]):
         parts += _parts(program, program.part_of(block.output, block, axis, start, end - start))
     return parts
+
+
+def _is_one_slice(block: Block, axis: int, start: int, end: int) -> bool:
+    place = index.counter("place", end - start) + start
+    return isinstance(block.at([place if n == axis else var for n, var in enumerate(block.axes)]), Load)
 
 
 def _cuts(block: Block) -> tuple[int, list[int]]:
