@@ -162,3 +162,21 @@ def test_a_scale_stays_before_a_sum_whose_other_factor_reads_it_too():
         [y] = run_compiled(parse("g (float[3,10] x) => (y) { p = Softmax(x)  y = my.Entropy(p) }"), {"x": x})
     p = np.exp(x) / np.exp(x).sum(1, keepdims=True)
     np.testing.assert_allclose(y, -(p * np.log(p)).sum(1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("parts", ["up, fine", "fine, up"])
+def test_a_product_comes_before_the_upsampling_of_its_input(parts):
+    text = f"""g (float[2,17,3,5] coarse, float[2,7,6,15] fine) => (y) {{
+        up = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(coarse, , scales)
+        both = Concat<axis=1>({parts})  c = Conv(both, w)  y = BatchNormalization(c, scale, shift, mean, var) }}"""
+    inputs = {"coarse": noise(2, 17, 3, 5), "fine": noise(2, 7, 6, 15)}
+    kernels = kernels_of(text, inputs, w=noise(16, 24, 1, 1), scales=np.float32([1, 1, 2, 3]), **NORM)
+    products = [block for kernel in kernels for block in kernel.blocks if block.reduction is not None]
+    assert [(x.output.size, x.reduction.axes[0].extent) for x in products] == [(2 * 16 * 15, 17), (2 * 16 * 90, 7)]
+    assert len(kernels) == 3  # and a copy of `fine`
+
+
+def test_a_tensor_that_is_split_and_joined_again_is_made_in_place():
+    text = """g (float[1,4,3,5] x) => (y) {
+        c = Conv(x, w)  a, b = Split<axis=1, num_outputs=2>(c)  e = Exp(b)  y = Concat<axis=1>(a, b, e) }"""
+    assert len(kernels_of(text, {"x": noise(1, 4, 3, 5)}, w=noise(16, 4, 1, 1))) == 2

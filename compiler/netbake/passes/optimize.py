@@ -19,6 +19,7 @@ from netbake.passes.requantization import fold_requantization
 from netbake.passes.scales import defer_scales, invert_roots
 from netbake.passes.sizing import add_size_blocks
 from netbake.passes.state import keep_state_in_place
+from netbake.passes.upsampling import multiply_before_upsampling
 
 GRAPH_PASSES = (
     keep_state_in_place,
@@ -39,6 +40,7 @@ GRAPH_PASSES = (
     fuse_prologues,
     fold_requantization,
     drop_copies,
+    multiply_before_upsampling,  # after fold_batch_norm, so that both parts of the weights have the scale
     drop_unused,
     update_in_place,  # after fusion, which moves reads to later blocks
     choose_layouts,  # late, since fusion has removed most of the tensors
