@@ -7,7 +7,7 @@ import pytest
 
 import netbake
 from netbake import Schedule, Target, te
-from netbake.autoschedule import Goal, toom_cook, winograd
+from netbake.autoschedule import Goal, search_space, toom_cook
 from netbake.ops.convolution import conv
 from support.onnx_graphs import noise
 
@@ -47,7 +47,7 @@ def test_winograd_convolution(size):
     direct = te.create_function([x, weight, conv(x, weight, pads=[1] * 4)])
     direct = dataclasses.replace(direct, constants=frozenset([direct.params[1]]))
     with Target("native"):
-        [algorithm] = (x for x in winograd.algorithms(direct) if x.name == f"winograd{size}")
+        [algorithm] = (x for x in search_space(direct, Goal()) if x.name == f"winograd{size}")
         algorithm.rule(schedule := Schedule(algorithm.function), Goal())
     assert_computes(schedule, direct)
 

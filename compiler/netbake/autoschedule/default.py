@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 
@@ -19,7 +18,7 @@ from netbake.autoschedule.padding import inline_padding, is_padding
 from netbake.autoschedule.strips import in_strips
 from netbake.autoschedule.tile import ranked_tiles
 from netbake.autoschedule.traced import traced_schedule
-from netbake.autoschedule.transformed import direct_cycles
+from netbake.autoschedule.transformed import Offer, direct_cycles, float_factors
 from netbake.schedule.schedule import Schedule
 from netbake.target import current_core, generic_func
 from netbake.target.cores import USUAL_CACHES
@@ -46,10 +45,12 @@ def choose_algorithm(function: Function, goal: Goal) -> Algorithm:
         return strips
     if (quantized := _integer_algorithm(function) or in_blocks(function)) is not None:
         return quantized
-    best, *others = _float_algorithms(function, goal)
+    if not (offers := _offers(function, goal)):
+        return _direct(function)
+    best, *others = ((offer.cycles() + offer.weight_bytes / BYTES_PER_CYCLE, offer) for offer in offers)
     for other in others:
-        best = other if _price(other) * MIN_GAIN < _price(best) else best
-    return best
+        best = other if other[0] * MIN_GAIN < best[0] else best
+    return best[1].algorithm()
 
 
 @generic_func
@@ -61,7 +62,7 @@ def search_space(function: Function, goal: Goal) -> list[Algorithm]:
         return [] if goal.is_size else [strips]
     if (quantized := _integer_algorithm(function) or in_blocks(function)) is not None:
         return [quantized, _direct(function)]
-    return _float_algorithms(function, goal)
+    return [offer.algorithm() for offer in _offers(function, goal)] or [_direct(function)]
 
 
 @generic_func
@@ -82,24 +83,16 @@ def _direct(function: Function) -> Algorithm:
     return Algorithm("direct", pack_nibbles(function), default_schedule)
 
 
-def _float_algorithms(function: Function, goal: Goal) -> list[Algorithm]:
-    """The direct one, and then those that multiply less but have ever larger weights."""
-    if goal.is_size:
-        others = []
-    elif goal.is_frugal or current_core().caches is None:  # only the largest saving is worth its room
-        others = winograd.algorithms(function, is_frugal=True)
+def _offers(function: Function, goal: Goal) -> list[Offer]:
+    """The direct algorithm, and then those that multiply less but have ever larger weights, if there are any."""
+    if goal.is_size or (factors := float_factors(function)) is None:
+        return []
+    if goal.is_frugal or current_core().caches is None:  # only the largest saving is worth its room
+        others = winograd.offers(function, *factors, is_frugal=True)
     else:
-        others = [algorithm for kind in (strassen, winograd_1d, winograd) for algorithm in kind.algorithms(function)]
-    cycles = functools.partial(direct_cycles, function.blocks[-1], function.constants) if others else None
-    return [dataclasses.replace(_direct(function), cycles=cycles), *others]
-
-
-def _price(algorithm: Algorithm) -> float:
-    """Its cycles, and what its weights' size is worth in cycles."""
-    assert algorithm.cycles is not None
-    function = algorithm.function
-    made = [block.output for block in function.blocks if function.constants.issuperset(block.inputs)]
-    return algorithm.cycles() + max(tensor.nbytes for tensor in (*made, *function.constants)) / BYTES_PER_CYCLE
+        others = [offer for kind in (strassen, winograd_1d, winograd) for offer in kind.offers(function, *factors)]
+    cycles = functools.partial(direct_cycles, function.blocks[-1], function.constants)
+    return others and [Offer(cycles, factors[1].tensor.nbytes, lambda: _direct(function)), *others]
 
 
 def _integer_algorithm(function: Function) -> Algorithm | None:

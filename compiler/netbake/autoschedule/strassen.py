@@ -6,9 +6,9 @@ multiplies a sum of the signal's quarters by a sum of the weights' quarters.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from netbake.autoschedule.algorithm import Algorithm, Goal
 from netbake.autoschedule.block import PREFETCH_SHARE, arrange_block
 from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.nest import Nest
-from netbake.autoschedule.transformed import float_factors, with_padding, with_sum
+from netbake.autoschedule.transformed import Offer, with_padding, with_sum
 from netbake.schedule.schedule import Schedule
 from netbake.target import current_core
 from netbake.target.cores import USUAL_CACHES
@@ -151,25 +151,27 @@ def arrange_signal(last: Nest, name: str, chunks: Var, goal: Goal) -> None:
         schedule.parallel(nest.handles[pair])
 
 
-def algorithms(function: Function) -> list[Algorithm]:
-    """In float32. The weights' sums are parameters, and take 7/4 of their room."""
-    if (factors := float_factors(function)) is None or function.dims:
-        return []
-    block, signal, weight = function.blocks[-1], with_padding(function, factors[0]), factors[1]
+def offers(function: Function, signal: Load, weight: Load) -> list[Offer]:
+    """In float32, where the weights' sums are parameters."""
+    block, padded = function.blocks[-1], with_padding(function, signal)
     assert block.reduction is not None
     # Both transforms work on vectors as they lie.
-    depths = [axis for axis in block.reduction.axes if axis in signal.loads[-1].indices[-1].variables]
-    product = match_product(block, signal, weight, depths[0], RUN) if len(depths) == 1 else None
+    depths = [axis for axis in block.reduction.axes if signal.indices and axis in signal.indices[-1].variables]
+    product = match_product(block, padded, weight, depths[0], RUN) if len(depths) == 1 and not function.dims else None
     if product is None or block.axes[-1] not in product.columns or min(product.pairs, product.steps) < 2:
         return []
+    size = _weight_bytes(product, product.half_width)
+    return [Offer(partial(_cycles, product), size, partial(_make, function, product))]
+
+
+def _make(function: Function, product: Product) -> Algorithm:
     shape = (PRODUCTS, *(tap.extent for tap in product.taps), product.depth.extent // 2, product.half_width)
     sums = te.compute(
         shape, lambda p, *at: product.weight_sum(p, at[:-2], at[-2], at[-1], "float32"), name="weight_sums"
     )
     total, (_, products) = multiply(product, "float32", lambda a, p, taps, k, o: a * sums[p, *taps, k, o])
 
-    rule, cycles = functools.partial(_arrange, product), functools.partial(_cycles, product)
-    return [Algorithm("strassen", with_sum(function, total, [products]), rule, cycles)]
+    return Algorithm("strassen", with_sum(function, total, [products]), partial(_arrange, product))
 
 
 def _cycles(product: Product) -> float:

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
 
 from netbake.autoschedule import cost
+from netbake.autoschedule.algorithm import Algorithm
 from netbake.autoschedule.nest import Nest
 from netbake.schedule.schedule import Schedule
 from netbake.schedule.state import Stage, State
@@ -22,6 +24,17 @@ from netbake.te.quantized import narrow_factors
 from netbake.te.rewrite import replace
 from netbake.te.size import typical
 from netbake.te.tensor import Block
+
+
+class Offer(NamedTuple):
+    """An algorithm and its costs. Making one takes longer than estimating it, and most are never taken."""
+
+    cycles: Callable[[], float]
+    weight_bytes: int
+    make: Callable[[], Algorithm]
+
+    def algorithm(self) -> Algorithm:
+        return dataclasses.replace(self.make(), cycles=self.cycles)
 
 
 def float_factors(function: Function) -> tuple[Load, Load] | None:

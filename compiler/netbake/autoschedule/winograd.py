@@ -7,10 +7,10 @@ Summing over channels is then one matrix product for each point of the tile.
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from netbake.autoschedule.block import arrange_block, transpose_store
 from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.nest import Nest
 from netbake.autoschedule.toom_cook import Transforms, fits, for_window
-from netbake.autoschedule.transformed import float_factors, with_padding, with_sum
+from netbake.autoschedule.transformed import Offer, with_padding, with_sum
 from netbake.schedule.schedule import Schedule
 from netbake.target import current_core
 from netbake.te import Expr, Function, Tensor, index
@@ -98,21 +98,26 @@ def match_window(block: Block, pixel: Expr, weight: Load) -> Convolution | None:
     return Convolution(block, pixel, weight, *roles, stride)
 
 
-def algorithms(function: Function, *, is_frugal: bool = False) -> list[Algorithm]:
+def offers(function: Function, signal: Load, weight: Load, *, is_frugal: bool = False) -> list[Offer]:
     """One for each size of tile. If it `is_frugal`, only the two that save the most for their memory."""
-    factors = float_factors(function)
-    if (found := factors and match_window(function.blocks[-1], *factors)) is None:
+    if (found := match_window(function.blocks[-1], signal, weight)) is None:
         return []
-    convolution = dataclasses.replace(found, pixel=with_padding(function, found.pixel))
+    convolution = dataclasses.replace(found, pixel=with_padding(function, signal))
     sizes = (size for size in range(2, MAX_SPAN) if max(convolution.spans((size, size))) <= MAX_SPAN)
     fitting = [size for size in sizes if all(fits(size, tap.extent, convolution.stride) for tap in convolution.taps)]
     if is_frugal:
         fitting = [size for size in (2, 4) if convolution.is_3_by_3 and convolution.stride == 1]
-    return [_winograd(function, convolution, size) for size in fitting]
+    return [
+        Offer(
+            partial(_cycles, convolution, n), convolution.weight_bytes((n, n)), partial(_make, function, convolution, n)
+        )
+        for n in fitting
+    ]
 
 
-def _cycles(convolution: Convolution, matrices: Sequence[Transforms]) -> float:
-    sizes, depth = [len(matrix.outputs) for matrix in matrices], convolution.depth.extent
+def _cycles(convolution: Convolution, size: int) -> float:
+    sizes, depth = (size, size), convolution.depth.extent
+    matrices = [for_window(size, tap.extent, convolution.stride) for tap in convolution.taps]
     tiles, points, lanes = (
         typical(math.prod(convolution.tiles(sizes))),
         convolution.points(sizes),
@@ -128,7 +133,7 @@ def _cycles(convolution: Convolution, matrices: Sequence[Transforms]) -> float:
     return cycles + moving * (LARGE_TILES if sizes[0] > 4 else 1) + cost.traffic_cycles(4 * tiles * points * depth)
 
 
-def _winograd(function: Function, convolution: Convolution, size: int) -> Algorithm:
+def _make(function: Function, convolution: Convolution, size: int) -> Algorithm:
     matrices = [for_window(size, tap.extent, convolution.stride) for tap in convolution.taps]
     taps = [
         te.reduce_axis(tap.extent, name=name) for tap, name in zip(convolution.taps, ("row", "column"), strict=True)
@@ -152,8 +157,7 @@ def _winograd(function: Function, convolution: Convolution, size: int) -> Algori
     shape = (*convolution.spans((size, size)), convolution.depth.extent, convolution.channel.extent)
     weights = te.compute(shape, kernel, name="weights")
     total, rows = convolve(convolution, matrices, "float32", lambda x, a, b, k, o: te.sum(x * weights[a, b, k, o], k))
-    cycles = functools.partial(_cycles, convolution, matrices)
-    return Algorithm(f"winograd{size}", with_sum(function, total, [rows]), rule, cycles)
+    return Algorithm(f"winograd{size}", with_sum(function, total, [rows]), rule)
 
 
 def convolve(

@@ -6,8 +6,8 @@ lie along the channels. So it suits first layers, which have few, and convolutio
 
 from __future__ import annotations
 
-import functools
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from netbake.autoschedule.block import arrange_block
 from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.nest import Nest
 from netbake.autoschedule.toom_cook import Transforms, fits, for_window
-from netbake.autoschedule.transformed import float_factors, with_padding, with_sum
+from netbake.autoschedule.transformed import Offer, with_padding, with_sum
 from netbake.schedule.schedule import Schedule
 from netbake.target import current_core
 from netbake.te import Expr, Function, index
@@ -43,13 +43,22 @@ class _Window(NamedTuple):
     tap: Var
     stride: int
 
+    def matrices(self, size: int) -> Transforms:
+        return for_window(size, self.tap.extent, self.stride)
 
-def algorithms(function: Function) -> list[Algorithm]:
+
+def offers(function: Function, signal: Load, weight: Load) -> list[Offer]:
     """One for each size of tile."""
-    factors = float_factors(function)
-    if (window := factors and _match(function.blocks[-1], *factors)) is None:
+    if (window := _match(function.blocks[-1], signal, weight)) is None:
         return []
-    return [_winograd(function, window, size) for size in SIZES if fits(size, window.tap.extent, window.stride)]
+    tap_bytes = weight.tensor.nbytes // window.tap.extent
+    return [
+        Offer(
+            partial(_cycles, window, n), tap_bytes * len(window.matrices(n).inputs), partial(_make, function, window, n)
+        )
+        for n in SIZES
+        if fits(n, window.tap.extent, window.stride)
+    ]
 
 
 def _match(block: Block, signal: Load, weight: Load) -> _Window | None:
@@ -68,10 +77,10 @@ def _match(block: Block, signal: Load, weight: Load) -> _Window | None:
     return None
 
 
-def _winograd(function: Function, window: _Window, size: int) -> Algorithm:
+def _make(function: Function, window: _Window, size: int) -> Algorithm:
     block, signal, weight, place, axis, tap, stride = window
     assert block.reduction is not None
-    matrices, tiles = for_window(size, tap.extent, stride), (axis.size + size - 1) // size
+    matrices, tiles = window.matrices(size), (axis.size + size - 1) // size
     span, rest = len(matrices.inputs), [step for step in block.reduction.axes if step is not tap]
     i, roles = te.reduce_axis(span, name="i"), [var for var in (*rest, *block.axes) if var in weight.variables]
 
@@ -101,8 +110,7 @@ def _winograd(function: Function, window: _Window, size: int) -> Algorithm:
     products = te.compute((span, *(tiles if x is axis else x.size for x in block.axes)), product, name="products")
     at = [x // size if x is axis else x for x in block.axes]
     total = te.sum(te.lookup(matrices.outputs, axis % size, i, dtype="float32") * products[(i, *at)], i)
-    rule, cycles = functools.partial(_arrange, window, size), functools.partial(_cycles, window, matrices)
-    return Algorithm(f"winograd{size}x1", with_sum(function, total, [products]), rule, cycles)
+    return Algorithm(f"winograd{size}x1", with_sum(function, total, [products]), partial(_arrange, window, size))
 
 
 def _run(window: _Window, size: int) -> int:
@@ -111,8 +119,9 @@ def _run(window: _Window, size: int) -> int:
     return max(typical((axis.size + size - 1) // size if axis is window.axis else axis.size), 1)
 
 
-def _cycles(window: _Window, matrices: Transforms) -> float:
-    block, lanes, (size, span) = window.block, current_core().lanes(4), matrices.outputs.shape
+def _cycles(window: _Window, size: int) -> float:
+    block, lanes, matrices = window.block, current_core().lanes(4), window.matrices(size)
+    span = len(matrices.inputs)
     assert block.reduction is not None
     columns = [axis for axis in block.axes if axis in window.weight.variables]
     width, steps = math.prod(x.extent for x in columns), math.prod(x.extent for x in block.reduction.axes)
