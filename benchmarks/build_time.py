@@ -17,7 +17,9 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
+import onnx
 import typer
+from onnx import numpy_helper
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -34,6 +36,7 @@ IREE_FLAGS = (
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
 )
+GOALS = {"resnet18": (0.3, 0.12), "mobilenet_v2": (0.18, None)}  # of IREE's time, cold and retrained
 SCONSTRUCT = """\
 import netbake
 
@@ -111,11 +114,21 @@ def cold_builds(bench: Bench, models: Sequence[str]) -> Iterator[Row]:
         [programs / "iree-import-onnx", "model.onnx", "-o", "model.mlir"],
         [programs / "iree-compile", "model.mlir", *IREE_FLAGS, "-o", "model.vmfb"],
     )
+
+    def retrain(folder: Path, models: Iterator[bytes]) -> Cost:
+        (folder / "model.onnx").write_bytes(next(models))
+        return bench.run(SCONS, folder)
+
     bench.warm_up(*iree)
     for model in map(subject, models):
         with bench.sources(partial(copy_model, model.path)) as sources:
-            ours, theirs = in_turns(bench.rounds, partial(bench.cold, sources), partial(bench.cold, sources, *iree))
-        yield from times(f"{model.name}, cold", ours, "IREE", theirs, limit=0.5)
+            built = Path(shutil.copytree(sources, bench.folder / model.name))
+            bench.run(SCONS, built)
+            cold, peer = partial(bench.cold, sources), partial(bench.cold, sources, *iree)
+            ours, again, theirs = in_turns(bench.rounds, cold, partial(retrain, built, retrainings(model.path)), peer)
+        cold_goal, retrained_goal = GOALS.get(model.name, (None, None))
+        yield from times(f"{model.name}, cold", ours, "IREE", theirs, cold_goal)
+        yield from times(f"{model.name}, retrained", again, "IREE", theirs, retrained_goal)
 
 
 def no_op_builds(bench: Bench, models: Sequence[str]) -> Iterator[Row]:
@@ -157,9 +170,19 @@ def deep_builds(bench: Bench, layers: int) -> Iterator[Row]:
         yield Row(f"{what}, memory", ours.peak_bytes / 1e6, peer, theirs.peak_bytes / 1e6, "MB", limit=10)
 
 
-def times(what: str, ours: Cost, peer: str, theirs: Cost, limit: float) -> Iterator[Row]:
+def times(what: str, ours: Cost, peer: str, theirs: Cost, limit: float | None) -> Iterator[Row]:
     yield Row(f"{what}, time", ours.seconds, peer, theirs.seconds, "s", limit)
     yield Row(f"{what}, CPU time", ours.cpu_seconds, peer, theirs.cpu_seconds, "s")
+
+
+def retrainings(path: Path) -> Iterator[bytes]:
+    """The model, with other values in all its float weights each time. Scalars may be structure, so they stay."""
+    model = onnx.load(path)
+    while True:
+        for tensor in model.graph.initializer:
+            if tensor.data_type == onnx.TensorProto.FLOAT and tensor.dims:
+                tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) * 0.99, tensor.name))
+        yield model.SerializeToString()
 
 
 def copy_model(path: Path, folder: Path) -> str:

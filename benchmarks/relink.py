@@ -1,4 +1,7 @@
-"""Measures how long a retrained model takes to reach its program: python -m benchmarks.relink"""
+"""Measures how long a retrained model takes to reach its program: python -m benchmarks.relink
+
+CMake builds for its default target, and SCons for `native`.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +9,14 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import onnx
 import typer
-from onnx import numpy_helper
 
-from benchmarks.build_time import SCONSTRUCT, Bench, console, in_turns
+from benchmarks.build_time import SCONSTRUCT, Bench, console, in_turns, retrainings
 from benchmarks.installed import installed
 from benchmarks.processes import Cost
 from benchmarks.suite import subject
@@ -26,7 +27,7 @@ CMAKE_LISTS = """\
 cmake_minimum_required(VERSION 3.20)
 project(relink C)
 find_package(netbake REQUIRED)
-netbake_add_model(model model.onnx --target native)
+netbake_add_model(model model.onnx)
 add_executable(main main.c)
 target_link_libraries(main PRIVATE model)
 """
@@ -48,16 +49,6 @@ int main(void) {
   for (size_t i = 0; i < model_model.outputs[0].bytes; i++) printf("%02x", ((unsigned char *)outputs[0])[i]);
 }
 """
-
-
-def retrainings(path: Path) -> Iterator[bytes]:
-    """The model, with other values in all its float weights each time. Scalars may be structure, so they stay."""
-    model = onnx.load(path)
-    while True:
-        for tensor in model.graph.initializer:
-            if tensor.data_type == onnx.TensorProto.FLOAT and tensor.dims:
-                tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) * 0.99, tensor.name))
-        yield model.SerializeToString()
 
 
 def relinks(bench: Bench, programs: Path, path: Path) -> dict[str, Cost]:

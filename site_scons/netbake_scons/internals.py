@@ -6,6 +6,7 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import SCons.Builder
@@ -16,6 +17,7 @@ import SCons.Node.FS
 import SCons.Node.Python
 import SCons.Script.Main
 import SCons.Tool
+import SCons.Util
 
 from netbake_scons import memo
 
@@ -162,16 +164,26 @@ def _remember_hashes() -> None:
 
     def get_content_hash(file: Node) -> str:
         is_ours = hasattr(file.attributes, "netbake_verified") and file.rexists()
-        return memo.content_hash(file.rfile().get_abspath()) if is_ours else str(usual(file))
+        return content_hash(file) if is_ours else str(usual(file))
 
     SCons.Node.FS.File.get_content_hash = get_content_hash
+
+
+def content_hash(file: Node) -> str:
+    """Our large targets take SHA-1, unless the user chose a format. It is up to three times as quick as MD5."""
+    path, chosen = file.rfile().get_abspath(), SCons.Util.get_hash_format()
+    # SCons hashes small files without asking the node.
+    is_ours = hasattr(file.attributes, "netbake_verified") and Path(path).stat().st_size > max(
+        file.hash_chunksize, 1 << 20
+    )
+    return memo.content_hash(path, chosen or ("sha1" if is_ours else None))
 
 
 def signature(file: Node) -> str:
     """Also corrects the one that SCons has, which goes into cache keys and the signature database."""
     if not file.rexists():
         return str(file.get_csig())
-    content = file.get_ninfo().csig = memo.content_hash(file.rfile().get_abspath())
+    content = file.get_ninfo().csig = content_hash(file)
     return content
 
 

@@ -41,13 +41,15 @@ def stamp(path: str) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def content_hash(path: str) -> str:
-    """The signature that SCons would give the file."""
+def content_hash(path: str, hash_format: str | None) -> str:
+    """The signature that SCons would give the file. With no format, in its usual one."""
     if (seen := stamp(path)) is None and Path(path).stat().st_size > _HASHED_IN_A_TICK:
         time.sleep(_TICK / _SECOND)  # so that the hash can be remembered
         seen = stamp(path)
-    validity_key = None if seen is None else [*seen, SCons.Util.get_hash_format()]
-    return str(memoize(f"hash {path}", validity_key, lambda: SCons.Util.hash_file_signature(path, chunksize=1 << 20)))
+    validity_key = None if seen is None else [*seen, hash_format]
+    return str(
+        memoize(f"hash {path}", validity_key, lambda: SCons.Util.hash_file_signature(path, 1 << 20, hash_format))
+    )
 
 
 def memoize(slot: str, validity_key: Json, find: Callable[[], Json]) -> Json:

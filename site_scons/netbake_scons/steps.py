@@ -15,10 +15,9 @@ import SCons.Builder
 import SCons.Util
 
 from netbake.worker import Json
-from netbake_scons import memo
 from netbake_scons.compiler import compiler_of
 from netbake_scons.errors import RuleError, blame
-from netbake_scons.internals import Env, Node, gate, strict, verify
+from netbake_scons.internals import Env, Node, content_hash, gate, strict, verify
 from netbake_scons.origin import Origin
 from netbake_scons.sources import Sources, is_empty
 from netbake_scons.toolchain import Toolchain, search_path
@@ -128,7 +127,7 @@ class Step(SCons.Action.FunctionAction):  # type: ignore[misc]
     def _check_unchanged(self, targets: Sequence[Node]) -> None:
         """Otherwise the result would be recorded, and cached, under the signature of what the file held before."""
         for file in self.sources.files():
-            if memo.content_hash(file.rfile().get_abspath()) != file.get_csig():
+            if content_hash(file) != file.get_csig():
                 for target in targets:
                     Path(target.get_abspath()).unlink(missing_ok=True)
                 raise RuleError(f'"{file}" changed while it was being read', hint="Build again.")
