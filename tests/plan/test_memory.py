@@ -45,3 +45,23 @@ def test_for_size_a_chain_of_windows_needs_little_more_than_one_tensor():
     compiled, inputs = compile_imported(imported(model), optimize="size"), {"x": noise(1, 4, 40, 8)}
     assert compiled.report["arena_bytes"] < 1.5 * 40 * 8 * 16 * 4
     assert_same(compiled.run(inputs).values(), run_onnxruntime(model, inputs), rtol=1e-4, atol=1e-2)
+
+
+@pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.thorough)])
+def test_a_result_overwrites_a_residual_that_nothing_else_needs(threads):
+    text = """g (float[301,3] x) => (y) {
+        a = MatMul(x, w)  p = MatMul(a, v)  q = MatMul(p, w)  b = Add(q, a)
+        r = MatMul(b, v)  s = MatMul(r, w)  c = Add(s, b)  y = MatMul(c, v) }"""
+    model, inputs = parse(text, w=noise(3, 131), v=noise(131, 3) / 16), {"x": noise(301, 3)}
+    built = compile_imported(imported(model), threads=threads)
+    assert built.report["arena_bytes"] < 1.5 * 301 * 131 * 4
+    assert_same(list(built.run(inputs).values()), run_onnxruntime(model, inputs), rtol=1e-4, atol=1e-4)
+
+
+def test_a_residual_that_is_read_later_is_kept():
+    text = """g (float[301,3] x) => (y) {
+        a = MatMul(x, w)  p = MatMul(a, v)  q = MatMul(p, w)  b = Add(q, a)
+        r = MatMul(b, v)  s = MatMul(a, v)  y = Mul(r, s) }"""
+    model, inputs = parse(text, w=noise(3, 131), v=noise(131, 3) / 16), {"x": noise(301, 3)}
+    actual = compile_imported(imported(model)).run(inputs)
+    assert_same(list(actual.values()), run_onnxruntime(model, inputs), rtol=1e-4, atol=1e-4)

@@ -112,17 +112,23 @@ def plan_memory(model: Kernels, calls: Sequence[Needs], alignment: int) -> tuple
         for key, size, _ in (region(slot) for slot in slots if not outside(slot)):
             life = lives.get(key, Lifetime(size, time, time))
             lives[key] = Lifetime(size, min(life.first, time), max(life.last, time))
-    numbers, gaps = {key: number for number, key in enumerate(lives)}, {}
+    numbers, gaps, heirs = {key: number for number, key in enumerate(lives)}, {}, dict[object, object]()
     for time, (_, slots, overlaps) in enumerate(calls):
         buffers = [slot.buffer for slot in slots]
         whole = [
             n for n, buffer in enumerate(buffers) if buffer >= inner_start and buffer in lives and not slots[n].offset
         ]
-        for written, read, gap in (overlap for overlap in overlaps if {*overlap[:2]} <= {*whole}):
+        for written, read, gap, is_exact in (overlap for overlap in overlaps if {*overlap[:2]} <= {*whole}):
             new, old = buffers[written], buffers[read]
             if lives[new].first == time == lives[old].last and buffers.count(old) == 1:
-                gaps[numbers[new], numbers[old]] = aligned(gap, alignment)
+                if not is_exact:
+                    gaps[numbers[new], numbers[old]] = aligned(gap, alignment)
+                elif buffers.count(new) == 1:  # the two become one long life
+                    lives[new] = Lifetime(max(lives[new].size, lives[old].size), lives[old].first, lives[new].last)
+                    lives[old], heirs[old] = Lifetime(0, time, time), new
     offsets = dict(zip(lives, place(list(lives.values()), gaps, alignment), strict=True))
+    for key, heir in reversed(heirs.items()):
+        offsets[key] = offsets[heir]
 
     def address(slot: Slot) -> Address:
         if known := outside(slot):

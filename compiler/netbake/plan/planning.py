@@ -134,11 +134,14 @@ def _needs(solutions: Sequence[Solution], slots: Sequence[dict[int, Slot]]) -> N
     every = [*slots[0].values()]
     every += dict.fromkeys(slot for own in slots for slot in own.values() if slot not in every)
     gaps = [
-        {(own[x.output], own[x.input]): x.gap for x in solution.overlaps if x.output in own and x.input in own}
+        {(own[x.output], own[x.input], x.is_exact): x.gap for x in solution.overlaps if {*x[:2]} <= own.keys()}
         for solution, own in zip(solutions, slots, strict=True)
     ]
     allowed = [pair for pair in gaps[0] if all(pair in own for own in gaps)]
-    overlaps = [Overlap(every.index(new), every.index(old), max(own[new, old] for own in gaps)) for new, old in allowed]
+    overlaps = [
+        Overlap(every.index(new), every.index(old), max(own[new, old, is_exact] for own in gaps), is_exact)
+        for new, old, is_exact in allowed
+    ]
     return Needs(max(solution.scratch_bytes for solution in solutions), every, overlaps)
 
 

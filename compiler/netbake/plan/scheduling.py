@@ -17,7 +17,7 @@ from netbake.autoschedule.records import Key, Record, Records, keys_of, warn_unu
 from netbake.errors import NetbakeError
 from netbake.lowering.write_loops import write_loops
 from netbake.passes.recipe import Recipe, hoist_constants
-from netbake.plan.overlap import Overlap, overlaps_of
+from netbake.plan.overlap import Overlap, exact_overlaps, overlaps_of
 from netbake.schedule import Schedule, Trace
 from netbake.schedule.override import OverrideSchedule
 from netbake.schedule.storage import view_of
@@ -73,7 +73,7 @@ class Solution:
         scratch = write_loops(schedule.state).scratch.bytes_for(problem.goal.threads)
         trace = schedule.trace.simplified().as_json()
         is_scarce = problem.goal.is_size or problem.target.core.caches is None
-        overlaps = overlaps_of(schedule.state) if is_scarce else ()
+        overlaps = overlaps_of(schedule.state) if is_scarce else exact_overlaps(schedule.state)
         return Solution(problem, algorithm, schedule.function, trace, views, scratch, record, overlaps)
 
     @functools.cached_property
