@@ -63,6 +63,15 @@ def test_roll_keeps_the_halo_in_a_ring_buffer():
     assert not any("%" in line for line in loops_of(schedule))
 
 
+def test_a_slice_with_gaps_is_prefetched_run_by_run():
+    w, k = te.placeholder((3, 4, 32), name="W"), te.reduce_axis(32, name="k")
+    schedule = Schedule(te.create_function([w, te.compute((4, 3), lambda i, p: te.sum(w[p, i, k], k), name="Y")]))
+    schedule.prefetch(schedule.get_loops(schedule.get_block("Y"))[0], "W")
+    [hint] = (line.strip() for line in loops_of(schedule) if "prefetch" in line)
+    address = hint.removeprefix("prefetch(W + ").removesuffix(")")
+    assert eval(address, {"i": 1, "p": 2, "k": 5}) == np.ravel_multi_index((2, 2, 5), w.shape)
+
+
 def test_a_tensor_that_is_computed_inside_the_loop_is_not_prefetched():
     schedule = stencil()
     outer, inner = schedule.split(*schedule.get_loops(schedule.get_block("Y")), factors=[2, 5])

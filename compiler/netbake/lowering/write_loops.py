@@ -224,10 +224,12 @@ class _Writer:
             if (source := self.state.producer(tensor)) is not None and source.attach_point is not None:
                 continue  # the next box of it does not exist yet
             address = address_of(self.state, tensor, stage.reads(tensor)[0])
-            start, within = index.separate(address, address.variables.difference(inside))
+            # In a wider target's packing, the slice is several runs. Each is fetched while its like is read.
+            runs = _loops_over_gaps(address, inside, pace)
+            start, within = index.separate(address, address.variables.difference(inside).union(runs))
             following, length = substitute(start, {var: var + 1}), within.bounds[1] + 1
             first, part, step = following, index.constant(length), length
-            for loop in pace:
+            for loop in (loop for loop in pace if loop not in runs):
                 turns = index.extreme("max", _turns(owners[loop], loop), index.constant(1))
                 part, step = index.divide(part - 1, turns) + 1, -(-step // loop.extent)
                 first += loop * part
@@ -237,6 +239,17 @@ class _Writer:
                 for n in range(0, min(step, MAX_PREFETCHES * line), line)
             ]
         return tuple(hints)
+
+
+def _loops_over_gaps(address: Expr, inside: Sequence[Var], loops: Sequence[Var]) -> list[Var]:
+    """Those of `loops` whose steps are longer than all that the rest of the loops `inside` reach."""
+    found: list[Var] = []
+    for loop in sorted(loops, key=lambda loop: -(index.stride(address, loop) or 0)):
+        _, rest = index.separate(address, address.variables.difference(inside).union([*found, loop]))
+        if (index.stride(address, loop) or 0) <= rest.bounds[1] + 1:
+            break
+        found.append(loop)
+    return found
 
 
 def _ring_of(stage: Stage) -> Ring | None:
