@@ -180,3 +180,11 @@ def test_a_tensor_that_is_split_and_joined_again_is_made_in_place():
     text = """g (float[1,4,3,5] x) => (y) {
         c = Conv(x, w)  a, b = Split<axis=1, num_outputs=2>(c)  e = Exp(b)  y = Concat<axis=1>(a, b, e) }"""
     assert len(kernels_of(text, {"x": noise(1, 4, 3, 5)}, w=noise(16, 4, 1, 1))) == 2
+
+
+@pytest.mark.thorough
+def test_the_pixels_under_a_large_depthwise_window_are_spread_over_the_cache():
+    text = "g (float[1,3,17,19] x) => (y) { a = Conv(x, w)  b = Conv<group=128, pads=[2,2,2,2]>(a, d)  y = Conv(b, v) }"
+    weights = {"w": noise(128, 3, 1, 1), "d": noise(128, 1, 5, 5) / 5, "v": noise(3, 128, 1, 1) / 11}
+    first, second, _ = kernels_of(text, {"x": noise(1, 3, 17, 19)}, **weights)
+    assert [view.span for kernel in (first, second) for view in kernel.views.values()] == [17 * 19 * 144 - 16] * 2

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from netbake.graph.conditions import spell_conditions
 from netbake.graph.ir import Graph, Labels, Node
 from netbake.passes.aliasing import narrow_operands
+from netbake.passes.pitch import spread_pixels
 from netbake.passes.program import Program
 from netbake.passes.recipe import Recipe, derive
 from netbake.passes.strips import join_at_peak, join_for_cache
@@ -96,6 +97,8 @@ def cut_kernels(program: Program, graph: Graph) -> Kernels:
         return Slot(buffer(program.root(tensor).base, layer), _place(program, tensor)[0] * dtypes.size_of(tensor.dtype))
 
     kernels, groups = [], (join_at_peak if program.for_size else join_for_cache)(program, _group(program))
+    if not program.for_size:
+        spread_pixels(program, groups)
     for blocks, flushes in zip(groups, flushing_kernels(program, groups, program.stored), strict=True):
         nodes = sorted(
             {node for block in blocks for node in program.nodes.get(block.output, ())}, key=ranks.__getitem__
