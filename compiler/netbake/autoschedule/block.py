@@ -304,7 +304,7 @@ def _prefetch_weights(nest: Nest) -> None:
     outer = [var for var in nest.output_loops if not nest.stage.kind(var).is_in_registers]
     for access in nest.operands:
         is_large = access.tensor.nbytes > caches.level2_bytes * PREFETCH_SHARE
-        panels = [var for var in outer if access.stride(var)]
+        panels = [var for var in outer if access.moves_with(var)]
         has_time = access.tensor in nest.state.function.constants and panels and panels[-1] is not outer[-1]
         if has_time and nest.choose(f"prefetch {access.tensor.name}", is_large, [True, False]):
             nest.schedule.prefetch(nest.handles[panels[-1]], access.tensor.name)
