@@ -19,6 +19,7 @@ from netbake.te.tensor import Block, Tensor
 _HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 _CACHED_HEIGHTS = (1, 2, 4, 6, 12, 24, 48, 96)  # most register tiles divide the taller ones
 MIN_PIXELS = 24  # in a strip. Register tiles lie within a row that rolls, so with fewer, many would be tails
+MAX_PIECES = 4  # of a strip, as of a batch. Strips of columns took 20% longer on Zen 3 than layers by themselves
 MAX_EXTRA_WORK = 0.02  # of the chain's, for speed: the traffic that it saves is worth little more
 
 
@@ -52,6 +53,8 @@ def cached_strips(blocks: Sequence[Block]) -> Strips | None:
                 break
             if strips.flops <= most * (1 + MAX_EXTRA_WORK):
                 return strips
+        if axis.extent > MAX_PIECES and any(_cut(blocks, axis, 1)):
+            break
     return None
 
 
