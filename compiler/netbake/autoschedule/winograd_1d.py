@@ -148,7 +148,10 @@ def _arrange(window: _Window, size: int, schedule: Schedule, goal: Goal) -> None
     chunk = even_size(tiles.extent, PIXELS // pixels, goal.threads)
     chunks, tile = last.split_by_choice(tiles, "chunk", chunk, sizes_around(tiles.extent, chunk))
     cycles = cost.product_cycles(min(_run(window, size), PIXELS), math.ceil(channel.extent / last.lanes))
-    rows, vectors = min(cycles, key=cycles.__getitem__)
+    # If a wider target has packed the weights, a panel must not straddle two of its own.
+    views = (view for x, view in schedule.function.views.items() if x in schedule.function.constants and x.ndim > 1)
+    runs = [dim.extent for view in views for dim in view.simplified().dims if dim.stride == 1]
+    rows, vectors = min(cycles, key=lambda tile: (any(run % (tile[1] * last.lanes) for run in runs), cycles[tile]))
     panels, panel = last.split_by_choice(channel, "panel", vectors * last.lanes, [n * last.lanes for n in (2, 4, 1, 3)])
     vector, lane = last.split(panel, last.lanes)
     outer = [*outputs[:position], chunks, panels]
