@@ -57,6 +57,8 @@ def _pack(schedule, block, rng):
 
 def _place(schedule, block, rng):
     schedule.compute_at(block, schedule.sample_compute_location(block))
+    if len(schedule.trace.instructions) % 3:
+        _attempt(schedule.roll, block)
 
 
 def _tile(schedule, block, rng):

@@ -49,7 +49,7 @@ def roll(stage: Stage) -> None:
     if stage.ring is None:
         raise NetbakeError(
             f'"{stage.name}" has no overlap to keep',
-            hint="Compute it at a plain loop of a block that stands alone, whose turns move its box along one axis.",
+            hint="Compute it at a plain outer loop of a block that stands alone, which moves its box along one axis.",
         )
     stage.rolls = True
 

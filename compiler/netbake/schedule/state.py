@@ -117,7 +117,9 @@ class Stage:
         if self.attach_point is None or self.block.dims:
             return None
         consumer, loop = self.attach_point
-        if consumer.attach_point is not None or consumer.block.dims or consumer.kind(loop) is not LoopKind.SERIAL:
+        # Those in a reduction skip padding, those of an attached stage skip borders, and a repeat's may run backwards.
+        may_skip = loop in consumer.reduction_nest or consumer.attach_point is not None or consumer.block.dims
+        if may_skip or consumer.block.step is not None or consumer.kind(loop) is not LoopKind.SERIAL:
             return None
         match [(axis, index.stride(at, loop)) for axis, at in enumerate(self.origin) if loop in at.variables]:
             case [(axis, int(step))] if 0 < step < self.extents[axis]:
