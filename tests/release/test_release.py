@@ -157,3 +157,14 @@ def test_a_record_for_max_pool_is_still_found(project):
     record = json.loads((HERE / "max_pool.tuning").read_text().splitlines()[-1])
     assert json.loads(kernel["trace"])["steps"][: len(record["trace"]["steps"])] == record["trace"]["steps"]
     assert kernel not in kernels(spec, target="x86-64-v3")
+
+
+def test_records_for_a_lower_level_keep_the_weights_that_they_were_made_for(project):
+    shapes = {"stem.weight": (32, 3, 7, 7), "down.weight": (64, 32, 3, 3), "head.weight": (256, 64)}
+    project.write("levels.npz", random_weights(shapes))
+    spec, tuning = project.write("levels.yaml", (HERE / "levels.yaml").read_text()), HERE / "levels.tuning"
+    levels, inputs = ["x86-64-v4", "x86-64-v3", "x86-64"], {"image": noise(1, 3, 64, 64)}
+    tuned, plain = (netbake.compile(spec, target=levels, tuning=file) for file in (tuning, None))
+    assert {name for kernel in tuned.report["kernels"] for name in kernel["algorithms"]} == {"direct"}
+    assert {name for kernel in plain.report["kernels"] for name in kernel["algorithms"]} > {"direct"}
+    assert_close(tuned.run(inputs)["head"], plain.run(inputs)["head"])

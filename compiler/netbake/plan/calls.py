@@ -14,7 +14,7 @@ from netbake.passes.codec import to_json
 from netbake.passes.kernels import Kernel, Kernels, Slot
 from netbake.passes.recipe import Recipe, hoist_constants
 from netbake.plan.scheduling import Problem, Solution, solve
-from netbake.plan.sharing import solution_to_share
+from netbake.plan.sharing import first_solution, solution_to_share
 from netbake.plan.variants import VariantTargets
 from netbake.target import Target
 from netbake.te import Function
@@ -41,9 +41,9 @@ def schedule_calls(
     for kernel in sorted(model.kernels, key=lambda kernel: -count_flops(kernel.function)):
         function = functions.setdefault(json.dumps(function_to_json(kernel.function)), kernel.function)
         with blame(layer=kernel.layers[0] if kernel.layers else ""):
-            for variant in variants:
-                target = variant.for_kernel(kernel)
-                results[kernel].append(scheduler.schedule(kernel, function, target, results[kernel]))
+            targets = [variant.for_kernel(kernel) for variant in variants]
+            for n in range(len(targets)):
+                results[kernel].append(scheduler.schedule(kernel, function, targets[n:], results[kernel]))
     return [*results.values()]
 
 
@@ -55,12 +55,15 @@ class _Scheduler:
         self._packings: dict[tuple[int, str], View] = {}  # by variant and recipe
         self._solve, self._loops = functools.cache(self._solve_beside), functools.cache(self._solve_loops)
 
-    def schedule(self, kernel: Kernel, function: Function, target: Target, earlier: Sequence[Scheduled]) -> Scheduled:
-        """Of the kernels that share a weight, the first packs it, and the others read it as it lies."""
+    def schedule(
+        self, kernel: Kernel, function: Function, targets: Sequence[Target], earlier: Sequence[Scheduled]
+    ) -> Scheduled:
+        """For the first of `targets`. Of the kernels that share a weight, the first packs it for the others."""
+        target, *later = targets
         if same := next((other for other in earlier if other.solution.problem.target == target), None):
             return same._replace(is_shared=True)
         stored = {other.solution: other.sources for other in earlier if not other.is_shared}
-        solution, shared = self._solve(function, target, tuple(stored))
+        solution, shared = self._solve(function, target, tuple(stored), tuple(later))
         sources = _sources(kernel, solution.algorithm) if shared is None else stored[shared]
         keys = {n: (len(earlier), json.dumps(to_json(r))) for n, r in enumerate(sources) if not isinstance(r, int)}
         given = {n: self._packings[key] for n, key in keys.items() if key in self._packings}
@@ -71,11 +74,13 @@ class _Scheduler:
         return Scheduled(solution, sources, shared is not None)
 
     def _solve_beside(
-        self, function: Function, target: Target, stored: Sequence[Solution]
+        self, function: Function, target: Target, stored: Sequence[Solution], later: Sequence[Target]
     ) -> tuple[Solution, Solution | None]:
         """With the one of `stored` whose weights it reads, if any."""
         problem = Problem(function, target, self._goal)
-        shared = solution_to_share(problem, stored, self._records, self._may_copy) if stored else None
+        if not stored:
+            return first_solution(problem, later, self._records), None
+        shared = solution_to_share(problem, stored, self._records, self._may_copy)
         return solve(problem if shared is None else shared.loops_for(target, shared.packings), self._records), shared
 
     def _solve_loops(self, solution: Solution, given: Sequence[tuple[int, View]]) -> Solution:

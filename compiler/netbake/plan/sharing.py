@@ -10,9 +10,11 @@ from netbake.autoschedule import Algorithm
 from netbake.autoschedule.nest import Nest
 from netbake.autoschedule.records import Records
 from netbake.autoschedule.tile import Tile, tile_cycles
-from netbake.plan.scheduling import Problem, Solution, solve
+from netbake.plan.scheduling import Problem, Solution, at_run_time, solve
 from netbake.plan.variants import has_integer_product
 from netbake.schedule import Schedule
+from netbake.schedule.override import OverrideSchedule
+from netbake.target import Target
 from netbake.te import Tensor, dtypes
 from netbake.te.analysis import contraction_of
 from netbake.te.view import View
@@ -30,7 +32,7 @@ def solution_to_share(
     if has_integer_product(function) or any(tensor.dtype in dtypes.BYTES for tensor in function.constants):
         return earlier[0]
     for other in earlier:
-        if records and any(key in records for key in other.loops_for(target, other.packings).keys):
+        if _has_record(other, [target], records):
             return other
     # A processor with no FMA is too rare to be worth the bytes.
     may_copy = not function.constants or (may_copy and target.core.has_fma)
@@ -46,6 +48,30 @@ def solution_to_share(
         if best.algorithm.name == own.name and slowdowns[best] <= MAX_SLOWDOWN * _slowdown(solve(problem, {}), own):
             return best
     return None
+
+
+def first_solution(problem: Problem, later: Sequence[Target], records: Records) -> Solution:
+    """A later variant's record holds loops for the first one's weights, which must then stay as they were stored."""
+    default = solve(problem, records)
+    own = [x for x in records.values() if x.kernel == problem.function.name and x.is_for(later, problem.goal)]
+    if not own or default.record or _has_record(default, later, records):
+        return default
+    algorithms = problem.algorithms()
+    for algorithm in (algorithms[name] for name in sorted({record.algorithm for record in own} & algorithms.keys())):
+        function = at_run_time(algorithm.function)[0]
+        # Matrix-vector products have had panels of either width.
+        for decisions in ({}, {f"{block.output.name}.panel vectors": 1 for block in function.blocks}):
+            with problem.target:
+                algorithm.rule(schedule := OverrideSchedule(function, decisions), problem.goal)
+                if _has_record(solution := Solution.of(problem, algorithm, schedule), later, records):
+                    return solution
+    return default
+
+
+def _has_record(stored: Solution, targets: Sequence[Target], records: Records) -> bool:
+    return any(
+        key in records for target in targets if records for key in stored.loops_for(target, stored.packings).keys
+    )
 
 
 def _slowdown(solution: Solution, own: Algorithm) -> float:
