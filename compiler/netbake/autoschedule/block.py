@@ -22,7 +22,8 @@ from netbake.te.quantized import narrow_factors
 from netbake.te.size import lower
 
 # Figures are from benchmarks/rules.py: how much slower another value is, with AVX-512 and with AVX2.
-MAX_UNROLLED_STEPS = 96  # in one loop body. With 48: 11% and 0%; 192 gains 4% and 0%, for twice the code to compile
+# In one loop body: 14 rows of 7 taps. With 48: 11% and 0%; 192 gains 4% and 0%, for twice the code to compile.
+MAX_UNROLLED_STEPS = 98
 MAX_TAPS = 7  # in a loop of the reduction that is unrolled. With 3: 13% and 23%
 FEW_PANELS = 1 / 2  # of the level-1 cache: panels that fit there are the inner loop. With 0: 3% and 0%
 CHUNK_SHARE = 1 / 2  # of the level-2 cache, for the rows that use one panel. With 4: 4% and 1%; with 1/8, no change
