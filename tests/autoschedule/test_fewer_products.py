@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+import netbake
 from netbake import Goal
 from netbake.autoschedule import search_space, toom_cook
 from netbake.run.model import compile_imported
@@ -81,6 +82,7 @@ def test_an_algorithm_gives_the_direct_result(monkeypatch, layer, wanted, seed):
         return taken[-1]
 
     monkeypatch.setattr("netbake.plan.scheduling.choose_algorithm", choose)
+    monkeypatch.setattr("netbake.autoschedule.strassen.MIN_SIDE", 4)
     monkeypatch.setattr("netbake.scopes.is_extended", lambda: True)  # which keeps these plans out of the step cache
     while not any(wanted(algorithm.name) for algorithm in taken):
         (model, inputs), key = layer(rng), rng.choice(["avx512", "avx2", "sse", "neon"])
@@ -96,3 +98,11 @@ def test_larger_weights_give_way_to_a_budget():
         compiled = compile_imported(model, target="native -keys=avx2", max_param_bytes=budget)
         assert [kernel["algorithm"] for kernel in compiled.report["kernels"]] == [algorithm]
         np.testing.assert_allclose(compiled.run(inputs)["y"], inputs["x"] @ weight, atol=1e-3)
+
+
+def test_a_user_s_rule_still_gets_a_large_product():
+    inputs, seen = {"x": noise(128, 384)}, []
+    model = imported(make_model([helper.make_node("MatMul", ["x", "w"], ["y"])], inputs, {"w": noise(384, 384)}, ["y"]))
+    with netbake.default_schedule.override(lambda schedule, goal: seen.append(schedule.function.name)):
+        compile_imported(model, target="native -keys=avx2")
+    assert seen == ["matmul"]

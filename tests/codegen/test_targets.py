@@ -151,12 +151,10 @@ def test_one_binary_picks_the_highest_level_that_the_processor_has(every_level, 
     assert ran == {kernel["symbols"][position] for kernel in report["kernels"]}
 
 
-def test_the_levels_share_one_copy_of_the_parameters(every_level):
-    assert [param["name"] for param in json.loads(every_level.report.read_bytes())["params"]] == [
-        "filters",
-        "w",
-        "rows",
-    ]
+def test_the_levels_share_the_parameters_that_suit_them_all(every_level):
+    """AVX2 covers 21 channels with a tile of three vectors, which AVX-512's panels would not allow."""
+    names = [param["name"] for param in json.loads(every_level.report.read_bytes())["params"]]
+    assert names == ["filters", "w", "rows", "filters#2"]
 
 
 @pytest.mark.usefixtures("every_level")

@@ -79,6 +79,9 @@ def default_schedule(schedule: Schedule, goal: Goal) -> None:
         arrange_block(Nest(schedule, name), goal)
 
 
+_OWN_RULE = default_schedule.default
+
+
 def _direct(function: Function) -> Algorithm:
     return Algorithm("direct", pack_nibbles(function), default_schedule)
 
@@ -87,7 +90,8 @@ def _offers(function: Function, goal: Goal) -> list[Offer]:
     """The direct algorithm, and then those that multiply less but have ever larger weights, if there are any."""
     if goal.is_size or (factors := float_factors(function)) is None:
         return []
-    if goal.is_frugal or current_core().caches is None:  # only the largest saving is worth its room
+    # With little memory, only the largest saving is worth its room. A user's own rule expects to get the others.
+    if goal.is_frugal or current_core().caches is None or default_schedule.resolve().function is not _OWN_RULE:
         others = winograd.offers(function, *factors, is_frugal=True)
     else:
         others = [offer for kind in (strassen, winograd_1d, winograd) for offer in kind.offers(function, *factors)]

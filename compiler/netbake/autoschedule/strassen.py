@@ -36,6 +36,7 @@ PRODUCTS = len(_LEFT)
 
 RUN = 16  # columns that stay together in float32: a cache line
 # Figures are from 22 layers of ResNet-50 and MiniLM on Zen 3.
+MIN_SIDE = 96  # of the weights. With 64, the transforms cost up to 21% more than it saves
 # Pairs of rows in a chunk. Few gain up to 5% while the weights stay near; beyond that, many gain up to 10%.
 FEW_PAIRS, MANY_PAIRS = 24, 100
 NEAR_WEIGHTS = 2  # times the level-2 cache
@@ -158,7 +159,9 @@ def offers(function: Function, signal: Load, weight: Load) -> list[Offer]:
     # Both transforms work on vectors as they lie.
     depths = [axis for axis in block.reduction.axes if signal.indices and axis in signal.indices[-1].variables]
     product = match_product(block, padded, weight, depths[0], RUN) if len(depths) == 1 and not function.dims else None
-    if product is None or block.axes[-1] not in product.columns or min(product.pairs, product.steps) < 2:
+    if product is None or block.axes[-1] not in product.columns or product.pairs < 2:
+        return []
+    if 2 * min(product.steps, product.half_width) < MIN_SIDE:
         return []
     size = _weight_bytes(product, product.half_width)
     return [Offer(partial(_cycles, product), size, partial(_make, function, product))]
