@@ -10,7 +10,7 @@ import netbake
 from netbake import Goal
 from netbake.autoschedule import search_space, toom_cook
 from netbake.run.model import compile_imported
-from support.onnx_graphs import imported, make_model, noise, run_onnxruntime
+from support.onnx_graphs import imported, make_model, noise, parse, run_onnxruntime
 
 
 @pytest.mark.parametrize("stride", [1, 2, 3])
@@ -106,3 +106,22 @@ def test_a_user_s_rule_still_gets_a_large_product():
     with netbake.default_schedule.override(lambda schedule, goal: seen.append(schedule.function.name)):
         compile_imported(model, target="native -keys=avx2")
     assert seen == ["matmul"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ranged_images_multiply_less_too(project, threads):
+    text = """g (float[1, 3, h, w] x) => (y) {
+        a = Conv<strides = [2, 2], pads = [3, 3, 3, 3]>(x, stem)
+        b = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(a, down)
+        c = Conv<pads = [2, 2, 2, 2]>(b, wide)
+        y = GlobalMaxPool(c)
+    }"""
+    model = parse(text, stem=noise(64, 3, 7, 7), down=noise(64, 64, 3, 3), wide=noise(32, 64, 5, 5))
+    path = project.write("net.onnx", model.SerializeToString())
+    compiled = netbake.compile(path, dims={"h": "1..200", "w": "1..200"}, target="native -keys=avx2", threads=threads)
+    assert sum(kernel["algorithm"].startswith("winograd") for kernel in compiled.report["kernels"]) == 3
+    for shape in [(1, 1), (7, 200), (33, 47), (200, 61)]:
+        inputs = {"x": noise(1, 3, *shape)}
+        [expected] = run_onnxruntime(model, inputs)
+        np.testing.assert_allclose(compiled.run(inputs)["y"], expected, rtol=0, atol=3e-5 * np.abs(expected).max())

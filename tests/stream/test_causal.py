@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 
 from support.specs import assert_close, noise
-from support.streams import LENGTH, MOST, SPEC, division, evaluator, in_pieces, joined, network, on_whole_signal
+from support.streams import (
+    LENGTH,
+    MOST,
+    SPEC,
+    WEIGHTS,
+    division,
+    evaluator,
+    in_pieces,
+    joined,
+    network,
+    on_whole_signal,
+)
 
 TIME_FIRST = "t = Transpose<perm = [2, 0, 1]>"
 TIME_LAST = "s = Squeeze(r, [1])  y = Transpose<perm = [1, 2, 0]>(s)"
@@ -103,3 +114,15 @@ def test_each_row_of_a_ranged_batch_is_a_stream_of_its_own(project, name):
             done[row] += size
     for row, length in enumerate(done):
         assert_close(np.concatenate(pieces[row], -1), expected[row, ..., :length])
+
+
+def test_a_wide_convolution_gives_the_same_bits_for_every_division(project, monkeypatch):
+    """At a fixed size it would take Winograd's algorithm, whose tiles would start anew with each piece."""
+    monkeypatch.setitem(WEIGHTS, "w", noise(64, 4, 1))
+    monkeypatch.setitem(WEIGHTS, "v", noise(64, 64, 5))
+    network(project, "a = Conv(x, w)  c = Conv<pads = [4, 0]>(a, v)  t = Tanh(c)  y = ReduceSum(t, [1])")
+    model, x, results = project.compile(SPEC.replace(f"1..{MOST}", "1..256")), noise(1, 4, 300), []
+    for seed in range(2):
+        model.reset()
+        results.append(joined(in_pieces(model.run, {"x": x}, division(300, 256, seed)), "y"))
+    np.testing.assert_array_equal(*results)

@@ -14,6 +14,9 @@ class Goal:
     threads: int = 1
     is_size: bool = False  # small code and data, at the cost of speed
     is_frugal: bool = False  # speed, but with a budget that the quickest algorithms would pass
+    has_state: bool = (
+        False  # so a ranged size may be a piece of a signal, whose bits must not depend on where it is cut
+    )
 
     @property
     def optimize(self) -> str:

@@ -88,7 +88,7 @@ def _direct(function: Function) -> Algorithm:
 
 def _offers(function: Function, goal: Goal) -> list[Offer]:
     """The direct algorithm, and then those that multiply less but have ever larger weights, if there are any."""
-    if goal.is_size or (factors := float_factors(function)) is None:
+    if goal.is_size or (goal.has_state and function.dims) or (factors := float_factors(function)) is None:
         return []
     # With little memory, only the largest saving is worth its room. A user's own rule expects to get the others.
     if goal.is_frugal or current_core().caches is None or default_schedule.resolve().function is not _OWN_RULE:

@@ -15,7 +15,7 @@ import numpy as np
 from netbake import te
 from netbake.autoschedule import cost
 from netbake.autoschedule.algorithm import Algorithm, Goal
-from netbake.autoschedule.block import arrange_block
+from netbake.autoschedule.block import MIN_PARALLEL_WORK, arrange_block
 from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.nest import Nest
 from netbake.autoschedule.toom_cook import Transforms, fits, for_window
@@ -23,6 +23,7 @@ from netbake.autoschedule.transformed import Offer, with_padding, with_sum
 from netbake.schedule.schedule import Schedule
 from netbake.target import current_core
 from netbake.te import Expr, Function, index
+from netbake.te.analysis import block_flops
 from netbake.te.expr import Load, Var
 from netbake.te.rewrite import substitute
 from netbake.te.size import typical
@@ -46,18 +47,17 @@ class _Window(NamedTuple):
     def matrices(self, size: int) -> Transforms:
         return for_window(size, self.tap.extent, self.stride)
 
+    def weight_bytes(self, size: int) -> int:
+        return self.weight.tensor.nbytes // self.tap.extent * len(self.matrices(size).inputs)
+
 
 def offers(function: Function, signal: Load, weight: Load) -> list[Offer]:
     """One for each size of tile."""
     if (window := _match(function.blocks[-1], signal, weight)) is None:
         return []
-    tap_bytes = weight.tensor.nbytes // window.tap.extent
+    sizes = (size for size in SIZES if fits(size, window.tap.extent, window.stride))
     return [
-        Offer(
-            partial(_cycles, window, n), tap_bytes * len(window.matrices(n).inputs), partial(_make, function, window, n)
-        )
-        for n in SIZES
-        if fits(n, window.tap.extent, window.stride)
+        Offer(partial(_cycles, window, n), window.weight_bytes(n), partial(_make, function, window, n)) for n in sizes
     ]
 
 
@@ -97,12 +97,9 @@ def _make(function: Function, window: _Window, size: int) -> Algorithm:
 
     def product(a: Expr, *at: Expr) -> Expr:
         own = dict(zip(block.axes, at, strict=True))
-        before, after = (
-            [substitute(x, own) for x in part] for part in (signal.indices[:place], signal.indices[place + 1 :])
-        )
-        return te.sum(
-            points[(*before, own[axis], a, *after)] * weights[(a, *(own.get(var, var) for var in roles))], rest
-        )
+        pixel = [substitute(x, own) for x in signal.indices]
+        pixel[place : place + 1] = own[axis], a
+        return te.sum(points[tuple(pixel)] * weights[(a, *(own.get(var, var) for var in roles))], rest)
 
     shape = signal.tensor.shape
     points = te.compute((*shape[:place], tiles, span, *shape[place + 1 :]), point, name="points")
@@ -128,7 +125,9 @@ def _cycles(window: _Window, size: int) -> float:
     rows = typical(math.prod((x.size + size - 1) // size if x is window.axis else x.size for x in block.axes)) // width
     steps, vectors = steps // window.tap.extent * span, math.ceil(width / lanes)
     run = _run(window, size)
-    cycles = cost.streamed(steps * rows / run * min(cost.product_cycles(run, vectors).values()), 4 * steps * width)
+    cycles = cost.streamed(
+        steps * rows / run * min(cost.product_cycles(run, vectors).values()), window.weight_bytes(size)
+    )
     inputs = typical(math.prod(window.signal.tensor.shape)) / (size * window.stride) * span / lanes
     forth, _, back = (np.count_nonzero(matrix) / len(matrix) for matrix in matrices)
     cycles += cost.map_cycles(inputs, forth) + cost.map_cycles(rows * vectors * span, 0)
@@ -145,7 +144,8 @@ def _arrange(window: _Window, size: int, schedule: Schedule, goal: Goal) -> None
     tiles, row = last.split(outputs[position], size)
     inner = outputs[position + 1 :]
     pixels = math.prod(var.extent for var in inner)
-    chunk = even_size(tiles.extent, PIXELS // pixels, goal.threads)
+    threads = goal.threads if block_flops(window.block) >= MIN_PARALLEL_WORK else 1
+    chunk = even_size(tiles.extent, PIXELS // pixels, threads if tiles.extent * pixels > PIXELS else 1)
     chunks, tile = last.split_by_choice(tiles, "chunk", chunk, sizes_around(tiles.extent, chunk))
     cycles = cost.product_cycles(min(_run(window, size), PIXELS), math.ceil(channel.extent / last.lanes))
     # If a wider target has packed the weights, a panel must not straddle two of its own.
@@ -162,8 +162,8 @@ def _arrange(window: _Window, size: int, schedule: Schedule, goal: Goal) -> None
     last.reorder([*outer, tile, *inner, vector, row, point, lane])
     last.unroll(row, point)
     last.vectorize(lane)
-    if goal.threads > 1:
-        schedule.parallel(last.handles[chunks])
+    if threads > 1:
+        schedule.parallel(last.handles[chunks if chunks.extent > 1 else panels])
 
     schedule.compute_at(schedule.get_block(products), last.handles[outer[-1]])
     schedule.compute_at(schedule.get_block(points), last.handles[chunks])

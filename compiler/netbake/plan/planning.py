@@ -29,7 +29,8 @@ class Planner:
     def __init__(
         self, model: Kernels, name: str, targets: Sequence[Target], goal: Goal, storage: Storage, budgets: Budgets
     ) -> None:
-        self.model, self._name, self._goal, self._storage, self._budgets = model, name, goal, storage, budgets
+        self.model, self._name, self._storage, self._budgets = model, name, storage, budgets
+        self._goal = dataclasses.replace(goal, has_state=bool(model.state_count or model.windows))
         self._variants = choose_variants(model, targets)
         self.targets = [variant.target for variant in self._variants]
 
