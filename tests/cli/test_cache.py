@@ -105,6 +105,7 @@ def test_a_damaged_cache_gives_the_bytes_of_a_clean_build_and_is_mended(steps, d
     assert steps() == []
 
 
+@pytest.mark.thorough
 def test_parallel_builds_share_it(steps, shell):
     shell(" ".join(f"{COMPILE} out{n} > log{n} 2>&1 &" for n in range(4)) + " wait")
     assert steps() == []
@@ -152,6 +153,7 @@ def test_a_folder_that_cannot_be_written_is_one_warning(steps, shell, monkeypatc
     assert contents("out") == contents("clean")
 
 
+@pytest.mark.thorough
 def test_trimming_drops_what_was_used_least_recently_and_nothing_else(project, steps, shell):
     steps()
     first = size_of_cache()
@@ -176,6 +178,7 @@ def test_a_size_must_be_one(netbake, size):
     )
 
 
+@pytest.mark.thorough
 def test_builds_keep_it_within_its_limit(project, steps, monkeypatch):
     monkeypatch.setenv("NETBAKE_CACHE_SIZE", "1M")
     project.write("net.yaml", SPEC.replace("features: 8", "features: 4000"))

@@ -91,6 +91,7 @@ def test_the_cross_build_in_the_manual_passes_its_test(tmp_path):
     assert "-mcpu=cortex-a53" in targets_of(tmp_path / "digits.netbake.json")[0]
 
 
+@pytest.mark.thorough
 def test_the_target_follows_the_flags_and_falls_back_to_c(tmp_path):
     CORTEX_M4.tool("gcc")
     build = Build(tmp_path).add_model()

@@ -24,6 +24,7 @@ def layer(op, given, **attributes):
 
 @pytest.mark.parametrize(("op", "attributes"), CELLS)
 @pytest.mark.parametrize("direction", ["reverse", "bidirectional"])
+@pytest.mark.thorough
 def test_sequences_of_unequal_length(op, attributes, direction):
     given = arguments(op, directions=1 + (direction == "bidirectional"), lengths=np.int32([2, 4, 0]))
     assert_matches_onnxruntime(*layer(op, given, direction=direction, clip=1.5, **attributes), atol=1e-5)

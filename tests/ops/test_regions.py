@@ -12,6 +12,7 @@ OWNERS = np.array([1, 0, 1, 0])
 @pytest.mark.parametrize("opset", [10, 16])
 @pytest.mark.parametrize("mode", ["avg", "max"])
 @pytest.mark.parametrize("sampling_ratio", [0, 2])
+@pytest.mark.thorough
 def test_roi_align(opset, mode, sampling_ratio):
     attributes = {"mode": mode, "sampling_ratio": sampling_ratio, "output_height": 2, "output_width": 3}
     model = one_node("RoiAlign", IMAGES, BOXES, OWNERS, opset=opset, spatial_scale=0.5, **attributes)

@@ -10,6 +10,7 @@ def pairs(z):
 
 
 @pytest.mark.parametrize("length", [1, 7, 34, 37, 400, 1024])
+@pytest.mark.thorough
 def test_dft_cuts_or_pads_to_any_length(length):
     x = noise(2, 36, 3, 2)
     z = x[..., 0].astype("complex128") + 1j * x[..., 1]

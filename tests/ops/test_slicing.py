@@ -10,6 +10,7 @@ HUGE = 2**63 - 1
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3, HUGE])
+@pytest.mark.thorough
 def test_slices_clamp_their_ends(step):
     for start, end in itertools.product([-HUGE, -6, -2, 0, 3, HUGE], [-HUGE, -6, -1, 0, 4, 9]):
         if step != HUGE or start == 0:
@@ -54,6 +55,7 @@ def test_meaning_by_opset(arguments, attributes):
     assert_matches_onnxruntime(*one_node(*arguments, **attributes))
 
 
+@pytest.mark.thorough
 def test_a_concat_of_many_parts_stays_shallow():
     parts = [noise(1, seed=seed) for seed in range(1200)]
     assert_gives(*one_node("Concat", *(list(part) for part in parts), axis=0), [np.concatenate(parts)])

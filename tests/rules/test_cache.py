@@ -39,6 +39,7 @@ def test_a_fresh_clone_with_a_warm_cache_runs_no_step(clone, tmp_path, call, ver
     second.assert_prints(answer(weights(2)))
 
 
+@pytest.mark.thorough
 def test_damaged_entries_are_passed_over_and_mended(clone, tmp_path):
     folder, rules = tmp_path / "cache", CACHED + BINARY + LIBRARY
     clone(rules).scons(f"folder={folder}")
@@ -59,6 +60,7 @@ def test_damaged_entries_are_passed_over_and_mended(clone, tmp_path):
     assert build.scons("folder=a file/cache").text.count("warning: cache: cannot write") == 1
 
 
+@pytest.mark.thorough
 def test_a_team_shares_a_server(clone, tmp_path):
     stored, rules = tmp_path / "server/files/private", CACHED + LIBRARY
     with nginx(tmp_path / "server") as url:

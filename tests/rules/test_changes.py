@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 import netbake
 from netbake.runtime_files import runtime_folder
@@ -140,6 +141,7 @@ def test_interactive_builds_follow_edits(any_build):
     assert build.scons().commands == []
 
 
+@pytest.mark.thorough
 def test_a_flag_compiles_again_only_the_kernels_that_it_can_change(build):
     cross = needs.program("aarch64-linux-gnu-gcc")
     build.declare(f"""

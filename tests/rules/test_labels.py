@@ -11,6 +11,7 @@ from support import needs
 from support.builds import BINARY, LIBRARY, MAIN, Build, answer, weights
 
 
+@pytest.mark.thorough
 def test_variants_side_by_side_under_awkward_paths(tmp_path):
     cross, qemu = needs.program("aarch64-linux-gnu-gcc"), needs.program("qemu-aarch64")
     build = Build(tmp_path / "mon répertoire").add_model("les modèles")

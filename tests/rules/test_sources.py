@@ -13,6 +13,7 @@ VARIANT = 'SConscript("src/SConscript", exports="env", variant_dir="out", duplic
 
 
 @pytest.mark.parametrize("duplicate", [False, True])
+@pytest.mark.thorough
 def test_generated_files_in_a_variant(any_build, duplicate):
     """The spec is generated, and so are its weights and an include that only another generated include names."""
     build = any_build.declare(VARIANT.format(duplicate))
@@ -105,6 +106,7 @@ def test_a_file_that_changes_while_it_is_read_is_not_recorded(build):
 
 
 @pytest.mark.parametrize("is_built", [False, True])
+@pytest.mark.thorough
 def test_a_repository_lends_its_sources_and_what_it_has_built(any_build, tmp_path, is_built):
     any_build.declare(LIBRARY + BINARY)
     if is_built:
@@ -142,6 +144,7 @@ def scale_the_result(function):
 """
 
 
+@pytest.mark.thorough
 def test_the_modules_of_a_plugin_are_inputs_and_poison_no_shared_cache(build):
     build.write("net.yaml", "inputs: {x: {shape: [4]}}\nlayers: [{name: y, op: constant, value: [1.0]}]")
     build.write(

@@ -1,5 +1,7 @@
 """The attribute `tuning` and the alias netbake-tune."""
 
+import pytest
+
 from support.builds import Build
 from support.tuning import add_model, records_in
 
@@ -15,6 +17,7 @@ env.ModelLibrary(name="by_hand", src="net.yaml", tuning="by_hand.tuning", manual
 """
 
 
+@pytest.mark.thorough
 def test_the_alias_writes_the_file_among_the_sources_and_one_record_rebuilds_one_kernel(tmp_path):
     build, file = Build(tmp_path).declare(RULES), tmp_path / "net.tuning"
     add_model(build)

@@ -15,6 +15,7 @@ from support.builds import wait_until
 from support.tuning import add_model, problems_of
 
 
+@pytest.mark.thorough
 def test_a_program_that_hangs_or_crashes_costs_one_trial_and_leaves_nothing_running(project):
     kernel = KernelSpec.of(solve(problems_of(add_model(project))[0], {}))
     script, note = project.folder / "runner.sh", project.folder / "pid"

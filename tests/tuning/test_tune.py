@@ -47,6 +47,7 @@ def tune(*flags):
     return caught.value.code
 
 
+@pytest.mark.thorough
 def test_ctrl_c_keeps_what_was_found_and_a_second_run_goes_on_from_it(project, capsys):
     spec, file = add_model(project, slow_start(pieces=500)), project.folder / "net.tuning"
     log = project.folder / "runs"
@@ -93,6 +94,7 @@ def test_a_crash_and_a_wrong_result_each_cost_one_candidate(project, capsys):
     assert records_in(project.folder / "net.tuning") == []
 
 
+@pytest.mark.thorough
 def test_a_runner_measures_another_machine_with_the_other_byte_order(project, monkeypatch):
     monkeypatch.setenv("CC", needs.program("s390x-linux-gnu-gcc"))
     monkeypatch.setenv("LDFLAGS", "-static")
