@@ -59,7 +59,9 @@ def machine_of(compiler: Toolchain) -> Machine:
 
 def _named_targets(texts: Sequence[str], compiler: Toolchain) -> list[Target]:
     """These must work with no compiler, so only its flags count, and its system if it runs."""
-    targets = [_on_its_system(level, compiler) for text in texts for level in _with_levels(text)]
+    architectures = compiler.architectures if len(texts) == 1 else []
+    expanded = [each for text in texts for each in _for_triple(text, architectures)]
+    targets = [_on_its_system(text, compiler) for text in expanded]
     if targets[0].kind == "c":
         return targets
     flags = {target.architecture: sort_flags(compiler.flags, target.architecture) for target in targets}
@@ -68,10 +70,16 @@ def _named_targets(texts: Sequence[str], compiler: Toolchain) -> list[Target]:
     return [_honouring(target, flags[target.architecture].honoured) for target in targets]
 
 
-def _with_levels(text: str) -> list[str]:
-    """A triple names no CPU, as a compiler with no -march names none."""
-    is_plain = is_triple(text) and text.startswith("x86_64-")
-    return [f"{level} -mtriple={text}" for level in PLAIN_X86_64] if is_plain else [text]
+def _for_triple(text: str, architectures: Sequence[str]) -> list[str]:
+    """A bare triple means what it does to clang: Apple's -arch flags replace its first part, and it names no CPU."""
+    if not is_triple(text):
+        return [text]
+    architecture, _, system = text.partition("-")
+    is_universal = system.startswith("apple-") and architecture in architectures
+    texts = []
+    for triple in (f"{name}-{system}" for name in (architectures if is_universal else [architecture])):
+        texts += [f"{level} -mtriple={triple}" for level in PLAIN_X86_64] if triple.startswith("x86_64-") else [triple]
+    return texts
 
 
 def _on_its_system(text: str, compiler: Toolchain) -> Target:

@@ -92,11 +92,15 @@ class Toolchain:
     def _spelled(self, flags: Sequence[str]) -> list[str]:
         return cl.from_gcc(flags, "__clang__" in self.macros)
 
+    @property
+    def architectures(self) -> list[str]:
+        """Those of Apple's -arch flags."""
+        return [*dict.fromkeys(word for before, word in itertools.pairwise(self.cc) if before == "-arch")]
+
     @cached_property
     def slices(self) -> list[Toolchain]:
-        """One for each of Apple's -arch flags. Given several, a compiler answers no questions."""
-        names = dict.fromkeys(word for before, word in itertools.pairwise(self.cc) if before == "-arch")
-        if len(names) < 2:
+        """One for each architecture. Given several, a compiler answers no questions."""
+        if len(names := self.architectures) < 2:
             return [self]
 
         def for_architecture(name: str) -> Iterator[str]:
