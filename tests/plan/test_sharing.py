@@ -85,6 +85,20 @@ def test_every_level_reads_whole_panels_of_a_matrix_vector_product(project):
         assert [var.extent for var in stage.tile if var.extent > 1][-2:] == [32 // lanes, lanes]
 
 
+def test_the_tail_of_a_shared_packing_does_not_make_a_level_store_the_padding(project):
+    graph = parse(
+        """g (float[1,24,6,48] x) => (float[1,24,6,48] y) {
+            a = Conv(x, u)  b = Conv<group=24, pads=[1,1,1,1]>(a, v)  y = Conv(b, w)
+        }""",
+        u=noise(24, 24, 1, 1),
+        v=noise(24, 1, 3, 3),
+        w=noise(24, 24, 1, 1),
+    )
+    _, [_, depthwise, _] = planner(project, graph).solve({})
+    for solution, *_ in depthwise:
+        assert len(replay("depthwise", solution.description)[0].state.stages) == 1
+
+
 def test_arm64_may_have_its_own_weights_in_a_universal_archive(project, monkeypatch):
     estimate(monkeypatch, winograd2=(100, 100, 100), winograd4=(200, 200, 50))
     plan = planner(project, convolution(), ["arm64-apple-macosx11", "x86-64-v3 -mtriple=x86_64-apple-macosx11"]).plan(

@@ -40,6 +40,7 @@ def _is_better_inline(function: Function, block: Block) -> bool:
     nest.canonicalize_loops()
     if (vector := ranked_tiles(nest)[0].vector_loop) is None:
         return True
+    tails = {*nest.non_address_indices}  # of loops that were split to follow another target's packing
     trial.compute_inline(trial.get_block(block.output.name))
     is_gathered = any(a.tensor is source.tensor and a.stride(vector) not in (0, 1) for a in nest.operands)
-    return not is_gathered and not any(vector in at.variables for at in nest.non_address_indices)
+    return not is_gathered and not any(vector in at.variables for at in {*nest.non_address_indices} - tails)
