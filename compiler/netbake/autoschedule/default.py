@@ -96,6 +96,7 @@ def _offers(function: Function, goal: Goal) -> list[Offer]:
     else:
         others = [offer for kind in (strassen, winograd_1d, winograd) for offer in kind.offers(function, *factors)]
     cycles = functools.partial(direct_cycles, function.blocks[-1], function.constants)
+    others.sort(key=lambda offer: offer.weight_bytes)
     return others and [Offer(cycles, factors[1].tensor.nbytes, lambda: _direct(function)), *others]
 
 
