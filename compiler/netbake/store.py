@@ -80,9 +80,14 @@ class Store:
         with touched(self.path("cas", blob.sha256)).open("rb") as content:
             blob.copy(content, destination)
 
-    def put_file(self, blob: Blob, file: Path) -> None:
+    def put_file(self, blob: Blob, file: Path, *, may_link: bool = False) -> None:
+        """A link spares the copy, but shares the file's time, so it suits only a file that no build tool looks at."""
         with replacing(self.path("cas", blob.sha256)) as partial:
-            shutil.copyfile(file, partial)
+            with contextlib.suppress(OSError):  # as on another file system
+                if may_link:
+                    partial.hardlink_to(file)
+            if not partial.exists():
+                shutil.copyfile(file, partial)
 
 
 def touched(path: Path) -> Path:

@@ -116,7 +116,7 @@ def test_parallel_builds_share_it(steps, shell):
 
 @pytest.mark.thorough
 def test_the_c_compiler_and_its_flags_count_only_where_it_runs(project, steps, shell, monkeypatch):
-    in_c = "netbake compile net.yaml --verbose --target c -o in_c"
+    in_c = "netbake compile net.yaml --verbose --target 'c -keys=cpu' -o in_c"
     project.write("settings.h", "")
     monkeypatch.setenv("CFLAGS", "-O0 -include settings.h")
     steps()

@@ -23,6 +23,7 @@ from netbake.store import Blob, DamagedError, Store
 DEFAULT_LIMIT = 5 * 10**9
 # The file "written" grows by a byte for this many, so that the folder need not be listed after every build.
 _TALLY_UNIT = 1 << 16
+_INTERMEDIATES = (".o", ".bin")  # large, and never handed to the user
 _IN_USE = [PermissionError] if os.name == "nt" else []  # Windows deletes no file that another build has open
 
 
@@ -76,7 +77,7 @@ class StepCache:
         blobs, read = {name: Blob.of(path) for name, path in outputs.items()}, result.read
         try:
             for name, path in outputs.items():
-                self._store.put_file(blobs[name], path)
+                self._store.put_file(blobs[name], path, may_link=path.suffix in _INTERMEDIATES)
                 self._outputs[path] = _stamp(path), blobs[name].sha256
             self._store.put_entry(digest([key, read, [*map(content, read)]]), json.dumps([blobs, result.warnings]))
             self._store.put_entry(key, json.dumps(read))
