@@ -13,7 +13,7 @@ from netbake import frontend
 from netbake.errors import blame
 from netbake.frontend.dims import Dims
 from netbake.frontend.files import find, is_tflite
-from netbake.frontend.onnx.files import read_model
+from netbake.frontend.onnx.files import read_structure
 from netbake.frontend.onnx.inputs import Dimension, declared_shape, input_type
 from netbake.frontend.onnx.model import free_inputs
 from netbake.frontend.spec.document import as_yaml
@@ -121,7 +121,7 @@ class _Declared(NamedTuple):
 
 def _read_onnx(path: Path) -> tuple[dict[str, _Declared], list[str]]:
     """An unknown rank is guessed to be 2."""
-    proto = read_model(path).graph
+    proto = read_structure(path).graph
     free = set(free_inputs(proto))
     inputs = {
         info.name: _Declared(input_type(info), [None, None] if (shape := declared_shape(info)) is None else shape)

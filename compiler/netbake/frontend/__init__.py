@@ -13,7 +13,7 @@ from netbake.frontend.files import Download, Locate, Reference, Role, fetch, fin
 
 if TYPE_CHECKING:
     from netbake.frontend.quantization import Quantization
-    from netbake.frontend.spec.schema import Spec
+    from netbake.frontend.spec.document import Fields
     from netbake.graph.builder import ImportedModel
 
 __all__ = ["Download", "Locate", "Reference", "Role", "fetch", "import_model", "import_with_quantization", "references"]
@@ -28,9 +28,9 @@ def references(file: Reference, role: str, locate: Locate) -> list[tuple[Referen
         if role == "source":
             role = "spec" if is_spec(show(file)) else "model"
         if role == "model" and not is_tflite(file, path := find(file, locate)):
-            from netbake.frontend.onnx import external_files, read_model
+            from netbake.frontend.onnx import external_files, read_structure
 
-            return [(resolve(file, name), "data") for name in external_files(read_model(path))]
+            return [(resolve(file, name), "data") for name in external_files(read_structure(path))]
         if role in ("spec", "include"):
             from netbake.frontend.spec.reader import named_files
 
@@ -49,18 +49,25 @@ def import_with_quantization(
     src: str, *, dims: Mapping[str, int | str], quantize: Mapping[str, Any], locate: Locate
 ) -> tuple[ImportedModel, Quantization | None]:
     """Also says how to quantise it. `quantize` overrides the spec's."""
+    with blame(place=src):
+        if not quantize and not is_spec(src):
+            return import_model(src, dims=dims, locate=locate), None
     from netbake.frontend.quantization import read_override, read_quantization
 
     override = read_override(quantize)
-    model, spec = _import(src, dims, locate)
-    return model, read_quantization(spec.quantize, override, src, model.graph)
+    model, written = _import(src, dims, locate)
+    return model, read_quantization(written, override, src, model.graph)
 
 
-def _import(src: str, dims: Mapping[str, int | str], locate: Locate) -> tuple[ImportedModel, Spec]:
-    from netbake.frontend.interface import import_spec
-    from netbake.frontend.spec.reader import read_spec
-    from netbake.frontend.spec.schema import Spec
-
+def _import(src: str, dims: Mapping[str, int | str], locate: Locate) -> tuple[ImportedModel, Fields | None]:
+    """Also gives the spec's `quantize`."""
     with blame(place=src):
-        spec = read_spec(src, locate) if is_spec(src) else Spec()
-        return import_spec(spec, src, dims, locate), spec
+        if not is_spec(src):
+            from netbake.frontend.model_files import import_file
+
+            return import_file(src, dims, locate), None
+        from netbake.frontend.interface import import_spec
+        from netbake.frontend.spec.reader import read_spec
+
+        spec = read_spec(src, locate)
+        return import_spec(spec, src, dims, locate), spec.quantize

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 from netbake import te
-from netbake.errors import NetbakeError, blame
-from netbake.frontend.spec.document import place_of
-from netbake.frontend.spec.validation import describe
+from netbake.errors import NetbakeError, blame, suggest
+from netbake.frontend.spec.document import describe, place_of
 from netbake.te.size import MAX_DIM
 
 Dims: TypeAlias = Mapping[str, int | str]
@@ -56,3 +55,10 @@ def _malformed(name: str, given: object) -> NetbakeError:
     shown = describe(given) if isinstance(given, str) else repr(given)
     cause = f'the dimension "{name}" must be a whole number from 1 up, or a range such as 1..256, but is {shown}'
     return NetbakeError(cause, hint=hint)
+
+
+def check_dims(given: Collection[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            cause = f'`dims` gives "{name}" a size, but the model has no such dimension'
+            raise NetbakeError(cause, place=place_of(name), hint=suggest(name, known))

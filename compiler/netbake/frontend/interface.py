@@ -8,7 +8,8 @@ from typing import TypeVar
 from netbake.errors import NetbakeError, blame, suggest
 from netbake.frontend.dims import Dims, read_dims
 from netbake.frontend.files import Locate
-from netbake.frontend.sources import Source, read_source
+from netbake.frontend.model_files import Source
+from netbake.frontend.sources import read_source
 from netbake.frontend.spec.document import Text, as_yaml, place_of
 from netbake.frontend.spec.schema import Spec
 from netbake.graph.builder import ImportedModel
@@ -20,7 +21,6 @@ T = TypeVar("T")
 
 
 def import_spec(spec: Spec, src: str, dims: Dims, locate: Locate) -> ImportedModel:
-    """A spec with neither layers nor an import stands for `src`, an ONNX or TFLite file."""
     sizes = read_dims(spec.dims, dims)
     whole = None if spec.stream is None else _whole_signal(spec.stream, sizes)
     source = read_source(spec, src, sizes if whole is None else {**sizes, whole.name: Size(whole)}, locate)

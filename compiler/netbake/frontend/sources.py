@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import replace
 
 from netbake import te
-from netbake.errors import NetbakeError, blame, suggest
+from netbake.errors import NetbakeError, blame
 from netbake.frontend import limits
 from netbake.frontend.constants import Constants, convert, to_array
+from netbake.frontend.dims import check_dims
 from netbake.frontend.expansion import Expander, LayerCall
-from netbake.frontend.files import Locate, Reference, find, is_tflite, resolve, show
+from netbake.frontend.files import Locate, find, show
+from netbake.frontend.model_files import Source, read_model_file
 from netbake.frontend.network import Network, takes_inputs
-from netbake.frontend.spec.document import Fields, Items, Text, place_of
+from netbake.frontend.spec.document import Fields, Items, Text
 from netbake.frontend.spec.reader import read_blocks
 from netbake.frontend.spec.schema import Input, Spec, reference
 from netbake.frontend.spec.validation import Section, validate
@@ -26,28 +27,13 @@ from netbake.te import Tensor, dtypes
 from netbake.te.dtypes import Array
 from netbake.te.size import upper
 
-# From a file's inputs, its own outputs and the names of all its tensors to those that are to be imported.
-Wanted = Callable[[Sequence[str], Sequence[str], Set[str]], list[str]]
-
-
-@dataclass(frozen=True)
-class Source:
-    """A model as its layers or its file have it. `value` finds what `outputs` and `state` may name."""
-
-    builder: GraphBuilder
-    inputs: Mapping[str, Tensor]
-    outputs: Mapping[str, Tensor]
-    value: Callable[[str], Tensor]
-    dimensions: Collection[str]  # the names that `dims` may have, besides those that the spec's shapes use
-    state: Mapping[Text, Text] = field(default_factory=dict)  # the spec's, with its globs written out
-
 
 def read_source(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -> Source:
     if not OLDEST_OPSET <= spec.opset <= NEWEST_OPSET:
         raise NetbakeError(f'"opset" must be from {OLDEST_OPSET} to {NEWEST_OPSET}, but is {spec.opset}')
     sizes = _UsedDims(dims.items())
     calls = Expander(read_blocks(spec, src, locate), spec.opset).calls(spec.layers) if spec.layers else []
-    if calls and spec.import_ is None:
+    if spec.import_ is None:
         builder = GraphBuilder()
         inputs = {str(name): _declare(name, given, sizes, builder) for name, given in spec.inputs.items()}
         source = Source(builder, inputs, {}, inputs.__getitem__, spec.dims)
@@ -55,7 +41,7 @@ def read_source(spec: Spec, src: str, dims: Mapping[str, int], locate: Locate) -
         source = _import(spec, src, calls, sizes, locate)
     if calls:
         source = _add_layers(source, spec, src, calls, sizes, locate)
-    _check_dims(sizes, {*source.dimensions, *sizes.used})
+    check_dims(sizes, {*source.dimensions, *sizes.used})
     return replace(source, state=state_pairs(spec.state, source.inputs))
 
 
@@ -79,7 +65,8 @@ def _add_layers(
 
 
 def _import(spec: Spec, src: str, calls: Sequence[LayerCall], sizes: Mapping[str, int], locate: Locate) -> Source:
-    file: Reference = src if spec.import_ is None else reference(src, spec.import_)
+    assert spec.import_ is not None
+    file = reference(src, spec.import_)
     shapes: dict[str, Sequence[int]] = {}
     values: dict[str, Array] = {}
     for name, given in spec.inputs.items():
@@ -88,7 +75,7 @@ def _import(spec: Spec, src: str, calls: Sequence[LayerCall], sizes: Mapping[str
                 shapes[name] = _shape(given.shape, sizes)
             if given.value is not None:
                 values[name] = to_array(given.value)
-    with blame(place=src if spec.import_ is None else spec.import_.place):
+    with blame(place=spec.import_.place):
         path = find(file, locate)
 
     def wanted(inputs: Sequence[str], own: Sequence[str], tensors: Set[str]) -> list[str]:
@@ -97,51 +84,12 @@ def _import(spec: Spec, src: str, calls: Sequence[LayerCall], sizes: Mapping[str
             return _read_by_layers([*(spec.outputs or ()), *carried], calls, own, tensors)
         return [*(spec.outputs or own), *carried]
 
-    with blame(place=show(file)):
-        if is_tflite(file, path):
-            source = _import_tflite(file, path, shapes, values, wanted)
-        else:
-            source = _import_onnx(file, path, shapes, values, wanted, dict(sizes), locate)
+    source = read_model_file(file, path, shapes, values, wanted, dict(sizes), locate)
     for name, given in spec.inputs.items():
         if name in source.inputs and given.dtype not in (None, source.inputs[name].dtype):
             cause = f'the input "{name}" has type {source.inputs[name].dtype} in {show(file)}, not {given.dtype}'
             raise NetbakeError(cause, place=name.place)
     return source
-
-
-def _import_onnx(
-    file: Reference,
-    path: Path,
-    shapes: Mapping[str, Sequence[int]],
-    values: Mapping[str, Array],
-    wanted: Wanted,
-    dims: Mapping[str, int],
-    locate: Locate,
-) -> Source:
-    from netbake.frontend.onnx import free_inputs, import_proto, read_model, tensor_names
-
-    proto = read_model(path)
-    model = import_proto(
-        proto,
-        shown=show(file),
-        dims=dims,
-        shapes=shapes,
-        values=values,
-        locate=lambda name: find(resolve(file, name), locate),
-        outputs=wanted(free_inputs(proto.graph), [info.name for info in proto.graph.output], tensor_names(proto.graph)),
-    )
-    return Source(model.builder, model.inputs, model.outputs, model.outputs.__getitem__, model.dimensions)
-
-
-def _import_tflite(
-    file: Reference, path: Path, shapes: Mapping[str, Sequence[int]], values: Mapping[str, Array], wanted: Wanted
-) -> Source:
-    from netbake.frontend.tflite import TfliteModel, read_file
-
-    model, builder = TfliteModel(read_file(path)), GraphBuilder()
-    chosen = wanted([*model.inputs], [*model.outputs], model.tensors.keys())
-    inputs, outputs = model.build(builder, show(file), shapes, values, chosen)
-    return Source(builder, inputs, outputs, outputs.__getitem__, ())
 
 
 def _read_by_layers(
@@ -166,13 +114,6 @@ class _UsedDims(dict[str, int]):
     def __getitem__(self, name: str) -> int:
         self.used.add(name)
         return super().__getitem__(name)
-
-
-def _check_dims(given: Collection[str], known: Collection[str]) -> None:
-    for name in given:
-        if name not in known:
-            cause = f'`dims` gives "{name}" a size, but the model has no such dimension'
-            raise NetbakeError(cause, place=place_of(name), hint=suggest(name, known))
 
 
 class _Shape(Section):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -5,7 +8,7 @@ import pytest
 
 from netbake import NetbakeError
 from netbake.frontend import import_model
-from netbake.frontend.onnx import external_files, read_model
+from netbake.frontend.onnx import external_files, read_structure
 from support.onnx_graphs import assert_gives, imported, make_model, noise, parse
 
 TEXT = "g (float[4] x) => (float[4] y) { a = Mul(x, v)  y = Add(a, w) }"
@@ -29,7 +32,7 @@ def save_external(folder, location="data.bin"):
 @pytest.mark.parametrize("location", ["data.bin", "./data.bin", "sub\\..\\data.bin"])
 def test_external_data(tmp_path, location):
     path = save_external(tmp_path, location)
-    assert external_files(read_model(path)) == ["data.bin"]
+    assert external_files(read_structure(path)) == ["data.bin"]
     np.testing.assert_array_equal(load_weights(path)["w"], noise(4, seed=1))
 
 
@@ -39,7 +42,7 @@ def test_external_data_must_be_inside_the_folder(tmp_path, location):
     with pytest.raises(NetbakeError, match=r"model\.onnx: .*outside the model's folder"):
         load_weights(path)
     with pytest.raises(NetbakeError, match="outside the model's folder"):
-        external_files(read_model(path))
+        external_files(read_structure(path))
 
 
 @pytest.mark.parametrize(("data", "message"), [(None, "not exist"), (bytes(20), "truncated"), (LFS_POINTER, "LFS")])
@@ -113,3 +116,47 @@ def test_sparse_tensors(indices):
     model = make_model([], {}, {}, ["w"])
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [2, 3]))
     assert_gives(model, {}, [np.array([[0, 7, 0], [0, 0, 8]])])
+
+
+def large_model():
+    """With large tensors in an initializer, a Constant, and a subgraph."""
+    text = """g (float[5000] x, bool c) => (float[5000] y) {
+        v = Constant <value = float[1] {0}> ()
+        b = If(c) <then_branch = t () => (float[5000] p) { p = Add(x, u) }, else_branch = e () => (float[5000] q) { q = Mul(x, v) }>
+        y = Add(b, w)
+    }"""  # noqa: E501
+    model, values = parse(text, w=noise(5000)), {"w": noise(5000), "v": noise(5000, seed=1), "u": noise(5000, seed=2)}
+    model.graph.initializer[0].data_location = onnx.TensorProto.DEFAULT  # as onnx.load leaves it
+    model.graph.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(values["v"]))
+    model.graph.node[1].attribute[0].g.initializer.append(onnx.numpy_helper.from_array(values["u"], "u"))
+    return model, values
+
+
+def test_large_tensors_are_read_from_the_file_when_they_are_needed(tmp_path):
+    model, values = large_model()
+    onnx.save(model, path := tmp_path / "model.onnx")
+    assert read_structure(path).ByteSize() < 1000
+    assert external_files(read_structure(path)) == []
+    np.testing.assert_equal({name.rpartition("/")[2]: x for name, x in load_weights(path).items()}, values)
+
+
+def test_faults_around_large_tensors_are_reported(tmp_path):
+    model, path = large_model()[0], tmp_path / "model.onnx"
+    for length in (100, 10_000, 30_000, 60_000):
+        path.write_bytes(model.SerializeToString()[:length])
+        with pytest.raises(NetbakeError, match="truncated"):
+            load_weights(path)
+    model.graph.initializer[0].raw_data += bytes(4)
+    onnx.save(model, path)
+    with pytest.raises(NetbakeError, match=r'the data of "w" does not fit its shape \[5000\]'):
+        load_weights(path)
+
+
+def test_a_model_without_a_spec_loads_nothing_that_reads_specs(tmp_path):
+    onnx.save(parse(TEXT, v=noise(4), w=noise(4)), tmp_path / "model.onnx")
+    code = (
+        "import pathlib, sys, netbake.frontend as f;"
+        "f.import_with_quantization('model.onnx', dims={}, quantize={}, locate=pathlib.Path);"
+        "print({'pydantic', 'yaml'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == "set()"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from netbake import NetbakeError
-from netbake.frontend.spec.document import _decode, parse
+from netbake.frontend.spec.parsing import _decode, parse
 from support.specs import random_weights
 
 CLEAN = """\

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError, Message
 
 from netbake.errors import NetbakeError, blame
 from netbake.frontend.limits import check_tensor
+from netbake.frontend.onnx.outline import OWN_FILE, read_outline
 from netbake.graph.builder import Loader
 from netbake.ops.casting import element_type
 from netbake.te import dtypes
@@ -26,11 +27,16 @@ _NIBBLE_TYPES: dict[int, str] = {onnx.TensorProto.INT4: "int4", onnx.TensorProto
 NIBBLE_ZEROS = {"int4": 8, "uint4": 0}  # the level that stands for 0
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def read_structure(path: Path) -> onnx.ModelProto:
+    """As `read_model`, but large tensors stay where they are: as external data, whose location is `OWN_FILE`."""
+    return read_model(path, read_outline)
+
+
+def read_model(path: Path, read: Callable[[Path], bytes] = Path.read_bytes) -> onnx.ModelProto:
     """Like the files of external data, `path` comes from `find`, which has checked that it can be read."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise NetbakeError("an ONNX file holds 2 GiB at most", hint="Save the weights as external data.")
-    data = path.read_bytes()
+    data = read(path)
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError:
@@ -76,7 +82,8 @@ def _not_a_model(data: bytes) -> NetbakeError:
 
 def external_files(model: onnx.ModelProto) -> list[str]:
     """The files that hold a model's external data, relative to its folder."""
-    return [location for location in dict.fromkeys(map(external_location, stored_tensors(model))) if location]
+    locations = dict.fromkeys(map(external_location, stored_tensors(model)))
+    return [location for location in locations if location and location != OWN_FILE]
 
 
 def stored_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
@@ -98,7 +105,7 @@ def stored_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 
 def external_location(tensor: onnx.TensorProto) -> str | None:
-    """The file that holds a tensor's data, relative to the model's folder, if it is not the model's own."""
+    """The file that holds a tensor's data, relative to the model's folder, if the tensor does not."""
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return None
     given = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
@@ -174,14 +181,18 @@ def _checked(
             try:
                 return read()
             except (ValueError, IndexError, OSError):
-                raise NetbakeError(f'the data of "{name}" does not fit its shape {list(shape)}') from None
+                raise _misfit(name, shape) from None
 
     return shape, dtype, load
 
 
+def _misfit(name: str, shape: Iterable[int]) -> NetbakeError:
+    return NetbakeError(f'the data of "{name}" does not fit its shape {list(shape)}')
+
+
 def read_texts(tensor: onnx.TensorProto) -> list[str]:
     if len(tensor.string_data) != math.prod(tensor.dims) or any(extent < 0 for extent in tensor.dims):
-        raise NetbakeError(f'the data of "{tensor.name}" does not fit its shape {list(tensor.dims)}')
+        raise _misfit(tensor.name, tensor.dims)
     return [text.decode(errors="replace") for text in tensor.string_data]
 
 
@@ -195,6 +206,8 @@ def _open_external(
     dtype, count = dtypes.to_numpy(element), math.prod(shape)
     entries, size = {entry.key: entry.value for entry in tensor.external_data}, count * dtype.itemsize
     offset, length = entries.get("offset", "0"), entries.get("length", str(size))
+    if location == OWN_FILE and length != str(size):
+        raise _misfit(name, tensor.dims)
     if not offset.isdecimal() or length != str(size):
         raise NetbakeError(f'"{name}" takes {size} bytes, but its external data has {length} at offset {offset}')
     path = locate(location)

@@ -7,9 +7,10 @@ from pathlib import Path
 from netbake.errors import NetbakeError, blame
 from netbake.frontend import limits
 from netbake.frontend.files import Locate, Reference, Role, find, show
-from netbake.frontend.spec.document import Fields, Text, parse
+from netbake.frontend.spec.document import Fields, Text, describe
+from netbake.frontend.spec.parsing import parse
 from netbake.frontend.spec.schema import VERSION, Block, LayerKeys, Spec, reference
-from netbake.frontend.spec.validation import describe, validate
+from netbake.frontend.spec.validation import validate
 
 _FOR_LAYERS_ONLY = ("weights", "blocks", "include", "opset")
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from netbake.errors import NetbakeError, suggest
-from netbake.frontend.spec.document import Fields, Items, Value
+from netbake.frontend.spec.document import Fields, Items, Value, describe
 
 
 class Section(BaseModel):
@@ -58,17 +58,6 @@ def validate(
         # A mistyped key is also a missing one, and naming the typo helps more.
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         raise _explain(fault, model, document, other_keys) from None
-
-
-def describe(value: object) -> str:
-    match value:
-        case None:
-            return "empty"
-        case list():
-            return "a list"
-        case dict():
-            return "a mapping"
-    return f'"{value}"' if len(str(value)) <= 80 else f'"{str(value)[:80]}…"'
 
 
 def _explain(fault: ErrorDetails, model: type[Section], document: Value, other_keys: Sequence[str]) -> NetbakeError:
