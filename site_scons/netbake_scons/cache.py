@@ -20,7 +20,7 @@ import SCons.Util
 
 from netbake.store import FORMAT, Blob, DamagedError, Store, sealed, unsealed
 from netbake_scons.errors import RuleError, blame, callers_place, stopping
-from netbake_scons.internals import Env, Node
+from netbake_scons.internals import Env, Node, content_hash
 from netbake_scons.server import Server
 
 _LONGEST_ENTRY = 1024
@@ -83,7 +83,7 @@ class CheckedCache(SCons.CacheDir.CacheDir):  # type: ignore[misc]
         """For dry runs, in which a target that would have been retrieved is not there to be hashed."""
         with contextlib.suppress(OSError, DamagedError):
             blob = _blob(self._store.get_entry(_key(node)))
-            return str(SCons.Util.hash_file_signature(str(self._store.path("cas", blob.sha256))))
+            return content_hash(node, self._store.path("cas", blob.sha256))
         return ""
 
     def retrieve(self, node: Node) -> bool:

@@ -154,29 +154,29 @@ def verify(targets: Iterable[Node]) -> None:
     for target in targets:
         target.add_dependency([own_content])
         target.attributes.netbake_verified = True
-    _remember_hashes()
+    _sign_our_way()
 
 
 @functools.cache
-def _remember_hashes() -> None:
+def _sign_our_way() -> None:
     """SCons hashes what it has just built. Remembering that hash saves reading the file again to verify it."""
-    usual = SCons.Node.FS.File.get_content_hash
+    usual = SCons.Node.FS.File.get_csig
 
-    def get_content_hash(file: Node) -> str:
-        is_ours = hasattr(file.attributes, "netbake_verified") and file.rexists()
-        return content_hash(file) if is_ours else str(usual(file))
+    def get_csig(file: Node) -> str:
+        if _is_verified(file) and not hasattr(file.get_ninfo(), "csig") and file.rexists():
+            return signature(file)
+        return str(usual(file))
 
-    SCons.Node.FS.File.get_content_hash = get_content_hash
+    SCons.Node.FS.File.get_csig = get_csig
 
 
-def content_hash(file: Node) -> str:
-    """Our large targets take SHA-1, unless the user chose a format. It is up to three times as quick as MD5."""
-    path, chosen = file.rfile().get_abspath(), SCons.Util.get_hash_format()
-    # SCons hashes small files without asking the node.
-    is_ours = hasattr(file.attributes, "netbake_verified") and Path(path).stat().st_size > max(
-        file.hash_chunksize, 1 << 20
-    )
-    return memo.content_hash(path, chosen or ("sha1" if is_ours else None))
+def _is_verified(file: Node) -> bool:
+    return hasattr(file.attributes, "netbake_verified")
+
+
+def content_hash(file: Node, stand_in: Path | None = None) -> str:
+    """The user's own files keep SCons's usual signature, since other builders may read them too."""
+    return memo.content_hash(str(stand_in or file.rfile().get_abspath()), is_ours=_is_verified(file))
 
 
 def signature(file: Node) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import hashlib
+import importlib
 import json
 import os
 import time
@@ -23,9 +25,10 @@ _VERSION = 2
 _SECOND = 10**9
 _TICK = _SECOND // 50  # file times advance every 10 ms at most on Linux, and every 16 ms on Windows
 _HASHED_IN_A_TICK = 10 * 10**6  # bytes
+_LARGE_BYTES = 1 << 20
 
 
-def stamp(path: str) -> list[int] | None:
+def stamp(path: str, tick: int = _TICK) -> list[int] | None:
     """Changes whenever the file does. Programs can restore a modification time, but not a change time.
 
     Python on Windows gives the time of creation in place of the latter.
@@ -35,21 +38,34 @@ def stamp(path: str) -> list[int] | None:
     except OSError:
         return []
     # The file system's clock ticks slowly, so a file that has just changed could change again unseen.
-    tick = _TICK if status.st_ctime_ns % _SECOND else 2 * _SECOND
+    tick = tick if status.st_ctime_ns % _SECOND else 2 * _SECOND
     if time.time_ns() - max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0) < tick:
         return None
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def content_hash(path: str, hash_format: str | None) -> str:
-    """The signature that SCons would give the file. With no format, in its usual one."""
-    if (seen := stamp(path)) is None and Path(path).stat().st_size > _HASHED_IN_A_TICK:
-        time.sleep(_TICK / _SECOND)  # so that the hash can be remembered
-        seen = stamp(path)
-    validity_key = None if seen is None else [*seen, hash_format]
-    return str(
-        memoize(f"hash {path}", validity_key, lambda: SCons.Util.hash_file_signature(path, 1 << 20, hash_format))
-    )
+def content_hash(path: str, *, is_ours: bool) -> str:
+    """The signature that SCons would give the file, or a quicker one for a large target of ours."""
+    size, hash_format = Path(path).stat().st_size, SCons.Util.get_hash_format()
+    if is_ours and size > _LARGE_BYTES and not hash_format:
+        # Only a later build would write it again, and that is more than a tick away.
+        seen, hash_format, find = stamp(path, tick=0), "quick", functools.partial(_quick_hash, path)
+    else:
+        if (seen := stamp(path)) is None and size > _HASHED_IN_A_TICK:
+            time.sleep(_TICK / _SECOND)  # so that the hash can be remembered
+            seen = stamp(path)
+        find = functools.partial(SCons.Util.hash_file_signature, path, _LARGE_BYTES)
+    return str(memoize(f"hash {path}", None if seen is None else [*seen, hash_format], find))
+
+
+def _quick_hash(path: str) -> str:
+    """On Zen 3, MD5 takes 1.5 ms a megabyte, SHA-1 0.7 and XXH3 0.15."""
+    try:
+        digest = importlib.import_module("xxhash").xxh3_128
+    except ImportError:  # SCons runs in a host's own Python
+        digest = "sha1"
+    with Path(path).open("rb") as file:
+        return str(hashlib.file_digest(file, digest).hexdigest())
 
 
 def memoize(slot: str, validity_key: Json, find: Callable[[], Json]) -> Json:

@@ -70,6 +70,35 @@ def test_new_values_inside_an_onnx_file_compile_nothing(build):
     build.assert_prints(expected)
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("has_xxhash", [True, False])
+def test_large_files_go_by_content_too(any_build, has_xxhash):
+    def save(last):
+        w = np.ones((3, 200_000), "float32")
+        w[-1, -1] = last
+        model = parse("g (float[1, 3] x) => (float[1, 200000] y) { y = MatMul(x, w) }", w=w)
+        model.doc_string = str(np.random.default_rng().random())
+        onnx.save(model, build.folder / "net.onnx")
+
+    build = any_build.declare(LIBRARY.replace(".yaml", ".onnx") + 'env.Install("copies", ["net.onnx", "libnet.a"])')
+    if not has_xxhash:
+        build.write("site_scons/xxhash.py", "raise ImportError")
+    save(1)
+    build.scons()
+    assert build.scons().commands == []
+    save(1)
+    assert build.scons().steps == {"import": 1}
+    save(2)
+    assert build.scons().steps == {"import": 1, "params": 1}
+
+    whole = (archive := build.folder / "libnet.a").read_bytes()
+    archive.touch()
+    assert build.scons().commands == []
+    archive.write_bytes(whole[:-9] + b"?" + whole[-8:])
+    assert build.scons().steps == {}
+    assert archive.read_bytes() == whole
+
+
 def test_an_old_file_is_not_trusted_for_its_time(build):
     def put_weights(scale):
         os.utime(build.write("net.safetensors", weights(scale)), (10**9, 10**9))
