@@ -109,7 +109,7 @@ def test_a_failed_run_changes_nothing(project, compile, monkeypatch):
     assert "which is a source" in compile("--depfile", "net.yaml").err
     assert '"net.yaml" is not a folder' in compile("-o", "net.yaml/out").err
     monkeypatch.setenv("CFLAGS", "-O1")  # so that the runtime is not in the cache
-    monkeypatch.setattr("netbake.driver.steps.build_runtime", lambda **_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr("netbake.driver.programs.build_runtime", lambda **_: signal.raise_signal(signal.SIGTERM))
     assert compile().status == 128 + signal.SIGTERM
     assert contents(".") == before
 

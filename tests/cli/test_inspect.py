@@ -2,7 +2,7 @@
 
 import re
 
-from netbake.driver import steps
+from netbake.driver import packing, steps
 from support.onnx_graphs import parse
 from support.sized_models import add_model
 from support.specs import random_weights
@@ -25,8 +25,9 @@ def rows(out):
 
 
 def test_layers_fusion_and_costs_without_generating_code(project, netbake, monkeypatch):
-    for step in ("lower", "codegen", "params", "entry"):
+    for step in ("lower", "codegen", "entry"):
         monkeypatch.delattr(steps, step)
+    monkeypatch.delattr(packing, "params")
     project.write("net.npz", random_weights({"hidden.weight": (5, 6), "log_scale": [5]}))
     status, out, err = netbake(
         "inspect", project.write("net.yaml", SPEC), "--dims", "batch=3", "--target", "c -keys=cpu"

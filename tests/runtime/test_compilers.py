@@ -6,7 +6,7 @@ import pytest
 
 from netbake import tuning
 from netbake.driver.jobs import files_of
-from netbake.driver.steps import write_benchmark, write_test
+from netbake.driver.programs import write_benchmark, write_test
 from netbake.runtime_files import runtime_as_one_file, runtime_folder
 from support import needs, systems
 from support.onnx_graphs import parse

@@ -13,7 +13,7 @@ import pytest
 from netbake import Target
 from netbake.driver.jobs import files_of
 from netbake.driver.pipeline import Options, compile_source
-from netbake.driver.steps import write_benchmark
+from netbake.driver.programs import write_benchmark
 from netbake.runtime_files import runtime_as_one_file, runtime_folder
 from support import hosted, needs, systems
 from support.onnx_graphs import assert_same, noise, parse, run_onnxruntime

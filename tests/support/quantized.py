@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from netbake.driver.imported import read_scales, weights_of
+from netbake.driver.imported import read_scales
 from netbake.driver.jobs import calibrate_job, files_of, import_job
 from netbake.driver.pipeline import Driver, Options
+from netbake.driver.weights import weights_of
 from netbake.files import read_json
 from netbake.graph.evaluate import evaluate_graph
 from netbake.graph.ir import Graph

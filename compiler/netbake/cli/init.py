@@ -37,8 +37,8 @@ def init(
     from netbake import frontend
     from netbake.cli.demo import write_main
     from netbake.cli.guess import guess_spec
-    from netbake.driver.imported import quantize_with
     from netbake.driver.pipeline import Driver
+    from netbake.driver.quantization import quantize_with
 
     options = options_for(model, attributes)
     name, dims, files = options.name, options.dims, {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from netbake.files import replacing
@@ -18,6 +18,3 @@ def copy_runtime(**copies: Path) -> None:
     for name, copy in copies.items():
         with replacing(copy) as path:
             path.write_bytes((runtime_folder() / name).read_bytes())
-
-
-STEPS: Mapping[str, Callable[..., None]] = {step.__name__: step for step in (archive, copy_runtime)}

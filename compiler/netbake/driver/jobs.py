@@ -1,4 +1,8 @@
-"""Says which steps make a model, and which files each one reads and writes. Every driver runs these same jobs."""
+"""Says which steps make a model, and which files each one reads and writes. Every driver runs these same jobs.
+
+A step is a pure, deterministic function from files to files. This module says which files it is given, and `options`
+which attributes: both go by the names of its parameters.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from netbake.codegen.names import SUFFIXES, params_symbol
-from netbake.driver import copying
 from netbake.driver.options import Options
 from netbake.driver.plugins import plugged_in
 from netbake.errors import NetbakeError
@@ -20,10 +23,19 @@ from netbake.files import read_json, write_text
 from netbake.frontend.files import Download, Locate, Reference, Role, from_json, show
 from netbake.runtime_files import functions_of, runtime_folder, runtime_sources
 
+# The steps that each module of this package has. A build loads only the modules whose steps it runs.
+STEPS = {
+    "importing": ("fetch", "import_model", "calibrate"),
+    "steps": ("optimize", "schedule", "lower", "codegen", "entry", "header", "report"),
+    "packing": ("params",),
+    "programs": ("build_runtime", "compile_harness", "write_test", "write_benchmark"),
+    "copying": ("archive", "copy_runtime"),
+}
+
 
 @dataclass(frozen=True)
 class Job:
-    """A call of a function of `steps` or `copying`. The three tables hold its arguments by name.
+    """A call of a step. The three tables hold its arguments by name.
 
     What a job writes follows from its step, its settings and the content of what it reads, and from nothing else.
     Paths are relative to the folder of the library. The driver resolves the setting "target", and fills in "cc" if
@@ -236,8 +248,9 @@ def run_job(job: Job, folder: Path, locate: Locate) -> None:
 
 
 def _step(name: str) -> Callable[..., None]:
-    """A build that runs none of the compiler's steps need not load it."""
-    return copying.STEPS.get(name) or getattr(importlib.import_module("netbake.driver.steps"), name)
+    [module] = (module for module, names in STEPS.items() if name in names)
+    step: Callable[..., None] = getattr(importlib.import_module(f"netbake.driver.{module}"), name)
+    return step
 
 
 def _job(

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netbake import scopes
-from netbake.driver import copying
 from netbake.driver.cache import Result, StepCache, digest
 from netbake.driver.fingerprint import fingerprint
 from netbake.driver.imports import imported_files
-from netbake.driver.jobs import Job, fetch_job, files_of, import_job, kernel_jobs, model_jobs, run_job
+from netbake.driver.jobs import STEPS, Job, fetch_job, files_of, import_job, kernel_jobs, model_jobs, run_job
 from netbake.driver.options import Options
 from netbake.errors import noting_warnings, warn
 from netbake.frontend import Reference
@@ -64,7 +63,7 @@ class Driver:
 
     def _run(self, job: Job, folder: Path) -> list[str]:
         """Gives the user's files on which the job's results depend."""
-        if job.is_idle(folder) or job.step in copying.STEPS:
+        if job.is_idle(folder) or job.step in STEPS["copying"]:
             run_job(job, folder, self.locate)
             return []
         outputs, read = {name: folder / path for name, path in job.writes.items()}, job.named_files()

@@ -11,6 +11,7 @@ import numpy as np
 
 from netbake.files import replacing
 from netbake.graph.builder import Loader
+from netbake.graph.ir import Graph
 from netbake.te import Tensor, dtypes
 from netbake.te.dtypes import Array
 
@@ -39,3 +40,8 @@ def read_weights(*paths: Path) -> dict[str, Loader]:
 def _load(path: Path, tensor: Tensor, offset: int) -> Array:
     data = np.fromfile(path, np.uint8, count=tensor.nbytes, offset=offset)
     return data.view(dtypes.to_numpy(tensor.dtype)).reshape(tensor.shape)
+
+
+def weights_of(graph: Graph, *files: Path) -> dict[Tensor, Loader]:
+    loaders = read_weights(*files)
+    return {weight: loaders[weight.name] for weight in graph.weights}

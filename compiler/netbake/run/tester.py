@@ -9,10 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from netbake.driver.imported import Request, read_request, read_scales, weights_of
+from netbake.driver.imported import read_scales
 from netbake.driver.jobs import calibrate_job, files_of, import_job, runtime_job
 from netbake.driver.pipeline import Driver, Options, compile_graph
 from netbake.driver.plugins import plugged_in
+from netbake.driver.quantization import Request, read_request
+from netbake.driver.weights import weights_of
 from netbake.errors import NetbakeError, blame
 from netbake.files import read_json, write_json, write_text
 from netbake.frontend.files import find
