@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import threading
 import traceback
@@ -71,15 +72,16 @@ class Registry(Generic[K, V]):
     def add(self, entries: Mapping[K, V]) -> None:
         layer = next((layer for layer in reversed(_layers.stack) if layer.is_isolating), None)
         importing = _modules_being_imported()
+        innermost = [*itertools.islice(importing, 1)]
         # Our own modules load on first use, which may well be inside a plugin.
-        if importing and importing[0].startswith("netbake."):
+        if innermost and innermost[0].startswith("netbake."):
             self._shared.update(entries)
         elif layer is None:
             _has_changed.set()
             self._shared.update(entries)
         else:
             layer.entries.setdefault(self, {}).update(entries)
-            layer.modules.update(importing)
+            layer.modules.update(innermost, importing)
 
     def discard(self, key: K) -> bool:
         """Removes an entry, and says whether there was one. Under `isolated`, only those added there count."""
@@ -116,7 +118,7 @@ def isolated() -> Iterator[None]:
                 sys.modules.pop(name, None)
 
 
-def _modules_being_imported() -> list[str]:
+def _modules_being_imported() -> Iterator[str]:
     """Innermost first."""
-    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "<module>")
-    return [frame.f_globals.get("__name__", "") for frame in frames]
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
+    return (frame.f_globals.get("__name__", "") for frame in frames)

@@ -20,7 +20,7 @@ LEVELS = ["x86-64-v4", "x86-64-v3", "x86-64"]
 
 def report_of(spec, target):
     options = Options(name="net", target=target)
-    planning = [job for job in model_jobs(options) if "cc" not in job.settings]
+    planning = [job for job in model_jobs(options) if "cc" not in job.settings and job.step != "params"]
     Driver().run([import_job(Path(spec).as_posix(), options), *planning, report_job(options)], Path(spec).parent)
     return json.loads(Path(spec).with_name(files_of("net").report).read_bytes())
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from netbake.codegen.data import Blob, ByteOrder
+from netbake.codegen.data import Blob, ByteOrder, Shell
 from netbake.codegen.entry import Entry
 from netbake.codegen.names import SUFFIXES
 from netbake.lowering.ir import Module
 from netbake.target import Target
-from netbake.te.dtypes import Array
 
 
 class BackEnd(Protocol):
@@ -25,10 +24,8 @@ class BackEnd(Protocol):
 
     def write_object(self, path: Path, source: Path, target: Target, cc: Sequence[str]) -> None: ...
 
-    def write_data_object(
-        self, path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Sequence[str]
-    ) -> None:
-        """`values` has a flat array for each segment, and is read once."""
+    def data_shell(self, blob: Blob, target: Target, cc: Sequence[str], scratch: Path) -> Shell:
+        """It may write a file at `scratch`."""
 
     def byte_order(self, target: Target, cc: Sequence[str]) -> ByteOrder: ...
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import importlib.metadata
+import os
 from pathlib import Path
 
 import netbake
@@ -32,6 +33,10 @@ def installed_files() -> list[Path]:
 
 
 def _sources() -> dict[str, Path]:
-    folders = {"": Path(netbake.__file__).resolve().parent, "runtime/": runtime_folder()}
-    paths = ((prefix, folder, path) for prefix, folder in folders.items() for path in folder.rglob("*"))
-    return {f"{start}{p.relative_to(top).as_posix()}": p for start, top, p in paths if p.suffix in (".py", ".c", ".h")}
+    """`Path.rglob` and `relative_to` would take three times as long."""
+    sources: dict[str, Path] = {}
+    for prefix, top in {"": Path(netbake.__file__).resolve().parent, "runtime/": runtime_folder()}.items():
+        for folder, _, names in os.walk(top):
+            start = prefix + Path(folder).relative_to(top).as_posix()
+            sources |= {f"{start}/{name}": Path(folder, name) for name in names if name.endswith((".py", ".c", ".h"))}
+    return sources

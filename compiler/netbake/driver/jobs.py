@@ -26,7 +26,7 @@ from netbake.runtime_files import functions_of, runtime_folder, runtime_sources
 # The steps that each module of this package has. A build loads only the modules whose steps it runs.
 STEPS = {
     "importing": ("fetch", "import_model", "calibrate"),
-    "steps": ("optimize", "schedule", "lower", "codegen", "entry", "header", "report"),
+    "steps": ("optimize", "schedule", "lower", "codegen", "entry", "shells", "header", "report"),
     "packing": ("params",),
     "programs": ("build_runtime", "compile_harness", "write_test", "write_benchmark"),
     "copying": ("archive", "copy_runtime"),
@@ -82,6 +82,7 @@ class Files(NamedTuple):
     kernels: str
     plan: str
     entry_object: str
+    shells: str
     params_object: str
     objects: str
 
@@ -90,7 +91,7 @@ def files_of(name: str) -> Files:
     folder = f"{name}.netbake"
     imported = ("graph.json", "weights.bin", "places.json", "scales.json", "quantization.json")
     calibrated = ("calibrated.bin", "calibrated_scales.json")
-    inner = (*imported, *calibrated, "kernels.json", "plan.json", "entry.o", "params.o", "kernels")
+    inner = (*imported, *calibrated, "kernels.json", "plan.json", "entry.o", "shells.json", "params.o", "kernels")
     public = (f"lib{name}.a", f"{folder}.h", f"{folder}.json", f"{folder}.params")
     return Files(*public, folder, *(f"{folder}/{file}" for file in inner))
 
@@ -132,12 +133,13 @@ def model_jobs(options: Options) -> list[Job]:
     optimized = {"kernels": files.kernels, **({"dump": f"{files.folder}/passes.txt"} if options.dump else {})}
     stored = {"params": files.params_object, **({"file": files.params} if options.params == "external" else {})}
     plan, weights = {"plan": files.plan}, {"weights": [files.weights, files.calibrated]}
-    scales = {"scales": [files.scales, files.calibrated_scales]}
+    scales, shells = {"scales": [files.scales, files.calibrated_scales]}, {"shells": files.shells}
     return [
         _job(options, "optimize", f"netbake optimize {name}", {"graph": files.graph}, optimized),
         _job(options, "schedule", f"netbake schedule {name}", {"kernels": files.kernels}, plan),
         calibrate_job(options),
-        _job(options, "params", f"netbake params {name}", {**plan, **weights}, stored, cc=None),
+        _job(options, "shells", "", plan, shells, cc=None),
+        _job(options, "params", f"netbake params {name}", {**plan, **shells, **weights}, stored),
         _job(options, "entry", f"netbake entry {name}", plan, {"entry": files.entry_object}, cc=None),
         _job(options, "header", "", {**plan, **scales}, {"header": files.header}),
     ]

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from netbake.driver.weights import read_weights
 from netbake.files import read_json, replacing
-from netbake.package.params import write_external, write_linked
+from netbake.package.params import Shells, write_external, write_object
 from netbake.passes.codec import from_json
 from netbake.passes.recipe import stored_slabs
-from netbake.plan.plan import Plan
-from netbake.target.universal import write_universal
+from netbake.plan.params import Param
+from netbake.te.dtypes import Array
 
 
-def params(plan: Path, weights: Sequence[Path], params: Path, cc: Sequence[str] = (), file: Path | None = None) -> None:
+def params(plan: Path, shells: Path, weights: Sequence[Path], params: Path, file: Path | None = None) -> None:
     """Writes the object `params`, and also the `file` if the plan's parameters are external."""
-    model, loaders = from_json(Plan, read_json(plan)), read_weights(*weights)
+    listed = [from_json(Param, param) for param in read_json(plan)["params"]]
+    around, loaders = Shells.from_json(read_json(shells)), read_weights(*weights)
 
-    def write(path: Path, part: Plan) -> None:
-        values = (slab for p in part.params for slab in stored_slabs(p.recipe, p.slabs, lambda name: loaders[name]()))
-        if part.storage.is_external:
-            assert file is not None
-            with replacing(file) as external:
-                write_external(path, external, part, values, cc)
-        else:
-            write_linked(path, part, values, cc)
+    def values() -> Iterator[Array]:
+        for param in listed:
+            yield from stored_slabs(param.recipe, param.slabs, lambda name: loaders[name]())
 
     with replacing(params) as path:
-        write_universal(path, model.slices, write)
+        write_object(path, around, listed, values)
+    if file is not None:
+        with replacing(file) as path:
+            write_external(path, around, listed, values)

@@ -11,7 +11,6 @@ from pathlib import Path
 import netbake
 from netbake import frontend
 from netbake.driver import jobs
-from netbake.driver.fingerprint import fingerprint, installed_files
 from netbake.driver.imports import imported_files
 from netbake.driver.options import Options
 from netbake.errors import NetbakeError
@@ -24,6 +23,8 @@ from netbake.worker import Json
 
 
 def identify() -> Json:
+    from netbake.driver.fingerprint import fingerprint, installed_files  # slow to load, and seldom asked for
+
     return {"version": netbake.__version__, "fingerprint": fingerprint(), "files": [*map(str, installed_files())]}
 
 

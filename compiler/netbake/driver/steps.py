@@ -1,9 +1,11 @@
-"""The steps from a graph to its kernels' objects, its entry, its header and its report."""
+"""The steps from a graph to its kernels' objects, and to all else that follows from its plan alone."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from netbake.lowering import PassContext, fit_to_machine
 from netbake.package.entry import describe_entry
 from netbake.package.header import write_header
 from netbake.package.report import describe
+from netbake.package.shells import make_shells
 from netbake.passes.codec import from_json, to_json
 from netbake.passes.kernels import Kernels
 from netbake.passes.optimize import optimize as run_passes
@@ -75,7 +78,7 @@ def codegen(source: Path, kernel: Path, cc: Sequence[str] = ()) -> None:
 
 
 def entry(plan: Path, entry: Path, profile: bool, cc: Sequence[str] = ()) -> None:
-    model = dataclasses.replace(from_json(Plan, read_json(plan)), profile=profile)
+    model = dataclasses.replace(_decoded(plan.read_bytes()), profile=profile)
 
     def write(path: Path, part: Plan) -> None:
         text = back_end(part.base_target).emit_entry(describe_entry(part))
@@ -85,14 +88,26 @@ def entry(plan: Path, entry: Path, profile: bool, cc: Sequence[str] = ()) -> Non
         write_universal(path, model.slices, write)
 
 
+def shells(plan: Path, shells: Path, cc: Sequence[str] = ()) -> None:
+    with replacing(shells) as path:
+        made = make_shells(_decoded(plan.read_bytes()), cc, scratch=path)
+        path.write_bytes(json.dumps(made.to_json()).encode())
+
+
 def header(plan: Path, scales: Sequence[Path], header: Path, profile: bool) -> None:
-    model = dataclasses.replace(from_json(Plan, read_json(plan)), profile=profile)
+    model = dataclasses.replace(_decoded(plan.read_bytes()), profile=profile)
     write_text(header, write_header(model, read_scales(*scales)))
 
 
 def report(plan: Path, scales: Sequence[Path], objects: Sequence[Path], report: Path, profile: bool) -> None:
-    model = dataclasses.replace(from_json(Plan, read_json(plan)), profile=profile)
+    model = dataclasses.replace(_decoded(plan.read_bytes()), profile=profile)
     write_json(report, describe(model, read_scales(*scales), objects), indent=2)
+
+
+@functools.lru_cache(maxsize=1)
+def _decoded(plan: bytes) -> Plan:
+    """Four steps read the same plan."""
+    return from_json(Plan, json.loads(plan))
 
 
 @contextlib.contextmanager

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import mmap
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 from netbake.codegen.c.text import FileText, string
-from netbake.codegen.data import MARKER, Blob, ByteOrder, write_segments
+from netbake.codegen.data import MARKER, Blob, ByteOrder, Shell
 from netbake.errors import NetbakeError
 from netbake.target import Target
 from netbake.target.c_targets import level_flags
 from netbake.target.toolchain import Toolchain
-from netbake.te.dtypes import Array
 
 # These follow the user's flags: formulas such as exp's rely on each operation being rounded as it is written.
 _EXACT = ("-fno-fast-math", "-ffp-contract=off", "-fno-math-errno")
@@ -51,36 +48,28 @@ def byte_order(target: Target, cc: Sequence[str]) -> ByteOrder:
     return ">" if Toolchain(cc).macros.get("__BYTE_ORDER__") == "__ORDER_BIG_ENDIAN__" else "<"
 
 
-def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Sequence[str]) -> None:
-    source = path.with_name(f"{blob.symbol}.c")
+def data_shell(blob: Blob, target: Target, cc: Sequence[str], scratch: Path) -> Shell:
+    source = scratch.with_name(f"{blob.symbol}.c")
     try:
         source.write_bytes(_blank_source(blob).encode())
-        Toolchain(cc).compile(source, path, "-fno-lto")
+        Toolchain(cc).compile(source, scratch, "-fno-lto")
     finally:
         source.unlink(missing_ok=True)
-    with path.open("r+b") as file:
-        first, *others = _marked_places(file, blob.size)
-        file.seek(first)
-        file.write(bytes(len(MARKER)))
-        write_segments(file, first, blob.segments, values, byte_order(target, cc))
-        file.flush()
-        with mmap.mmap(file.fileno(), 0) as image:
-            for start in others:
-                image.move(start, first, max(blob.size, len(MARKER)))
+    if scratch.stat().st_size:
+        with scratch.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+            places = _marked_places(image, blob.size)
+            if places and places[-1] + blob.size <= len(image):
+                return Shell.around(image, places, blob.size, byte_order(target, cc))
+    hint = "Drop any flag that makes it write something other than machine code."
+    raise NetbakeError("the C compiler's object does not hold the parameters as plain bytes", hint=hint)
 
 
-def _marked_places(file: BinaryIO, size: int) -> list[int]:
+def _marked_places(image: mmap.mmap, size: int) -> list[int]:
     """A universal object has one for each architecture. Skipping the zeros keeps them out of memory."""
-    places, length = [], file.seek(0, os.SEEK_END)
-    if length >= max(size, 1):
-        with mmap.mmap(file.fileno(), 0) as image:
-            start = image.find(MARKER, 0)
-            while start >= 0:
-                places.append(start)
-                start = image.find(MARKER, start + max(size, 1))
-    if not places or places[-1] + size > length:
-        hint = "Drop any flag that makes it write something other than machine code."
-        raise NetbakeError("the C compiler's object does not hold the parameters as plain bytes", hint=hint)
+    places, start = [], image.find(MARKER, 0)
+    while start >= 0:
+        places.append(start)
+        start = image.find(MARKER, start + max(size, 1))
     return places
 
 

@@ -2,8 +2,8 @@
 
 from netbake.codegen.llvm.entry import emit_entry
 from netbake.codegen.llvm.kernel import emit_module
-from netbake.codegen.llvm.objects import byte_order, write_data_object, write_object
+from netbake.codegen.llvm.objects import byte_order, data_shell, write_object
 
 COMMENT = ";"
 
-__all__ = ["COMMENT", "byte_order", "emit_entry", "emit_module", "write_data_object", "write_object"]
+__all__ = ["COMMENT", "byte_order", "data_shell", "emit_entry", "emit_module", "write_object"]

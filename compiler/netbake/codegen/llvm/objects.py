@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as binding
 
-from netbake.codegen.data import MARKER, Blob, ByteOrder, write_segments
+from netbake.codegen.data import MARKER, Blob, ByteOrder, Shell
 from netbake.codegen.llvm import elf, footprint
 from netbake.codegen.llvm.text import ModuleText, quoted
 from netbake.target import Target, llvm
-from netbake.te.dtypes import Array
 
 
 def optimized_module(text: str, target: Target) -> Any:
@@ -38,21 +37,15 @@ def byte_order(target: Target, cc: Sequence[str]) -> ByteOrder:
     return ">" if str(llvm.target_machine(target.machine).target_data).startswith("E") else "<"
 
 
-def write_data_object(path: Path, blob: Blob, values: Iterable[Array], target: Target, cc: Sequence[str]) -> None:
-    size = blob.size
-    gap = max(size // elf.PAGE_BYTES - 1, 0) * elf.PAGE_BYTES
-    blank = blank_object(blob, size - gap, target)
+def data_shell(blob: Blob, target: Target, cc: Sequence[str], scratch: Path) -> Shell:
+    gap = max(blob.size // elf.PAGE_BYTES - 1, 0) * elf.PAGE_BYTES
+    blank = blank_object(blob, blob.size - gap, target)
     if gap and not blank.startswith(elf.MAGIC):
-        blank, gap = blank_object(blob, size, target), 0
+        blank, gap = blank_object(blob, blob.size, target), 0
     start = blank.index(MARKER)
     if gap:
         blank = elf.with_gap(blank, start, gap)
-    with path.open("wb") as file:
-        file.write(blank[:start])
-        file.seek(start + len(MARKER) + gap)
-        file.write(memoryview(blank)[start + len(MARKER) :])
-        del blank
-        write_segments(file, start, blob.segments, values, byte_order(target, cc))
+    return Shell.around(blank, [start], blob.size - gap, byte_order(target, cc))
 
 
 def blank_object(blob: Blob, size: int, target: Target) -> bytes:
