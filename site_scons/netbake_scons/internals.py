@@ -24,6 +24,8 @@ from netbake_scons import memo
 Node: TypeAlias = Any
 Env: TypeAlias = Any
 
+_WEIGHTS = (".onnx", ".onnx.data", ".tflite", ".safetensors", ".npz")
+
 
 def before_building(function: Callable[[], None]) -> None:
     """Calls `function` when all build files have been read, and again before each build of --interactive."""
@@ -163,20 +165,21 @@ def _sign_our_way() -> None:
     usual = SCons.Node.FS.File.get_csig
 
     def get_csig(file: Node) -> str:
-        if _is_verified(file) and not hasattr(file.get_ninfo(), "csig") and file.rexists():
+        if _is_ours(file) and not hasattr(file.get_ninfo(), "csig") and file.rexists():
             return signature(file)
         return str(usual(file))
 
     SCons.Node.FS.File.get_csig = get_csig
 
 
-def _is_verified(file: Node) -> bool:
-    return hasattr(file.attributes, "netbake_verified")
+def _is_ours(file: Node) -> bool:
+    """All builders must agree on a file's signature, even before a gate finds that we read it. So weights go by name."""
+    return hasattr(file.attributes, "netbake_verified") or file.name.endswith(_WEIGHTS)
 
 
 def content_hash(file: Node, stand_in: Path | None = None) -> str:
-    """The user's own files keep SCons's usual signature, since other builders may read them too."""
-    return memo.content_hash(str(stand_in or file.rfile().get_abspath()), is_ours=_is_verified(file))
+    path, is_target = str(stand_in or file.rfile().get_abspath()), hasattr(file.attributes, "netbake_verified")
+    return memo.content_hash(path, may_be_quick=_is_ours(file), is_target=is_target)
 
 
 def signature(file: Node) -> str:

@@ -44,17 +44,17 @@ def stamp(path: str, tick: int = _TICK) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def content_hash(path: str, *, is_ours: bool) -> str:
-    """The signature that SCons would give the file, or a quicker one for a large target of ours."""
+def content_hash(path: str, *, may_be_quick: bool, is_target: bool) -> str:
+    """The signature that SCons would give the file, or a quicker one if it is large and the user chose no format."""
     size, hash_format = Path(path).stat().st_size, SCons.Util.get_hash_format()
-    if is_ours and size > _LARGE_BYTES and not hash_format:
-        # Only a later build would write it again, and that is more than a tick away.
-        seen, hash_format, find = stamp(path, tick=0), "quick", functools.partial(_quick_hash, path)
-    else:
-        if (seen := stamp(path)) is None and size > _HASHED_IN_A_TICK:
-            time.sleep(_TICK / _SECOND)  # so that the hash can be remembered
-            seen = stamp(path)
-        find = functools.partial(SCons.Util.hash_file_signature, path, _LARGE_BYTES)
+    is_large = size > _LARGE_BYTES
+    # Only a later build would write a target again, and that is more than a tick away.
+    if (seen := stamp(path, tick=0 if is_target and is_large else _TICK)) is None and size > _HASHED_IN_A_TICK:
+        time.sleep(_TICK / _SECOND)  # so that the hash can be remembered
+        seen = stamp(path)
+    find = functools.partial(SCons.Util.hash_file_signature, path, _LARGE_BYTES)
+    if may_be_quick and is_large and not hash_format:
+        hash_format, find = "quick", functools.partial(_quick_hash, path)
     return str(memoize(f"hash {path}", None if seen is None else [*seen, hash_format], find))
 
 

@@ -38,7 +38,10 @@ def read_weights(*paths: Path) -> dict[str, Loader]:
 
 
 def _load(path: Path, tensor: Tensor, offset: int) -> Array:
-    data = np.fromfile(path, np.uint8, count=tensor.nbytes, offset=offset)
+    data = np.empty(tensor.nbytes, np.uint8)
+    with path.open("rb") as file:  # for small weights, np.fromfile takes three times as long
+        file.seek(offset)
+        data = data[: file.readinto(data.data)]
     return data.view(dtypes.to_numpy(tensor.dtype)).reshape(tensor.shape)
 
 
