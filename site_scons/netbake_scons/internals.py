@@ -173,7 +173,7 @@ def _sign_our_way() -> None:
 
 
 def _is_ours(file: Node) -> bool:
-    """All builders must agree on a file's signature, even before a gate finds that we read it. So weights go by name."""
+    """All builders must agree on a file's signature, even before a gate leads to it. So weights go by name."""
     return hasattr(file.attributes, "netbake_verified") or file.name.endswith(_WEIGHTS)
 
 

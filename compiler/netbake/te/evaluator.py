@@ -185,8 +185,9 @@ class _Grid:
                     and _largest(left) * _largest(right) * math.prod(x.extent for x in axes) < 2**53
                 ):
                     precise = np.dtype("float64")  # which is exact then, and has BLAS
-                left, right = (factor.squeeze().astype(precise, copy=False) for factor in (left, right))
-                operands = (left, labels[0], right, labels[1])
+                # In these orders, einsum copies neither again, and gives the left one's axes outermost.
+                left, right = (factor.squeeze().astype(precise, "C", copy=False) for factor in (left, right))
+                operands = (right, labels[1], left, labels[0])
                 result = np.einsum(*operands, [axis for axis in range(kept) if shape[axis] != 1], optimize=True)
                 return np.reshape(result if reduction.dtype in dtypes.FLOATS else result.astype("int64"), shape)
         terms = inner.value(reduction.value)
