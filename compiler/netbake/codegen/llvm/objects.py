@@ -9,7 +9,8 @@ from typing import Any
 import llvmlite.binding as binding
 
 from netbake.codegen.data import MARKER, Blob, ByteOrder, Shell
-from netbake.codegen.llvm import elf, footprint
+from netbake.codegen.llvm import footprint
+from netbake.codegen.llvm.growing import grown_shell
 from netbake.codegen.llvm.text import ModuleText, quoted
 from netbake.target import Target, llvm
 
@@ -38,14 +39,8 @@ def byte_order(target: Target, cc: Sequence[str]) -> ByteOrder:
 
 
 def data_shell(blob: Blob, target: Target, cc: Sequence[str], scratch: Path) -> Shell:
-    gap = max(blob.size // elf.PAGE_BYTES - 1, 0) * elf.PAGE_BYTES
-    blank = blank_object(blob, blob.size - gap, target)
-    if gap and not blank.startswith(elf.MAGIC):
-        blank, gap = blank_object(blob, blob.size, target), 0
-    start = blank.index(MARKER)
-    if gap:
-        blank = elf.with_gap(blank, start, gap)
-    return Shell.around(blank, [start], blob.size - gap, byte_order(target, cc))
+    object_format, order = target.machine.object_format, byte_order(target, cc)
+    return grown_shell(lambda size: blank_object(blob, size, target), blob.size, object_format, order)
 
 
 def blank_object(blob: Blob, size: int, target: Target) -> bytes:
