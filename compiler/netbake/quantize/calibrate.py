@@ -28,6 +28,7 @@ Weights = Mapping[Tensor, Loader]
 # -128 is left out, so that the range is symmetric.
 LARGEST_INTEGER = 127
 _LARGEST_HALF = 65504
+_ROUNDED_AT_ONCE = 1 << 18  # elements. Rounding takes up to ten times their memory
 
 
 class Observed(NamedTuple):
@@ -153,7 +154,11 @@ def _store(weight: Stored, real: Array) -> tuple[Array, Array]:
         cause = "the weights have NaN or an infinity, which int8 cannot hold"
         raise NetbakeError(cause, layer=weight.layer, hint="Check the weights, or list the layer under `skip`.")
     scale = np.where(scale < np.finfo("float32").tiny, np.float32(1), scale)  # a dead channel
-    return round_windows(real / scale, weight.taps).astype("int8"), scale
+    integers, divisors = np.empty(real.shape, "int8"), np.broadcast_to(scale, real.shape)
+    step = max(_ROUNDED_AT_ONCE * len(real) // max(real.size, 1), 1)
+    for rows in (slice(start, start + step) for start in range(0, len(real), step)):
+        integers[rows] = round_windows(real[rows] / divisors[rows], weight.taps)
+    return integers, scale
 
 
 def _store_nibbles(weight: Stored, real: Array, importance: Array | None) -> tuple[Array, Array]:
