@@ -209,8 +209,9 @@ def _arrange(product: Product, schedule: Schedule, goal: Goal) -> None:
     runs, both = last.split(panel, 2 * RUN)
     half, run = last.split(both, RUN)
     vector, lane = last.split(run, last.lanes)
-    last.reorder([chunks, panels, tiles, pair, runs, vector, parity, half, p, lane])
-    last.unroll(parity, half, p)
+    # Results that are summed together are also finished together, which hides an activation's latency: 3% with GELU.
+    last.reorder([chunks, panels, tiles, pair, runs, p, parity, half, vector, lane])
+    last.unroll(p, parity, half, vector)
     last.vectorize(lane)
     if goal.threads > 1:
         schedule.parallel(last.handles[chunks if chunks.extent > 1 else panels])
