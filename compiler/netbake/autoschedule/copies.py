@@ -12,11 +12,13 @@ from netbake.te.size import typical
 
 # A copy pays once each element is read this often. In benchmarks/rules.py, 3 gains nothing and 24 loses 20%.
 PACKING_REUSE = 6
+GAPS_REUSE = 128  # and one that only closes gaps. With AVX2, attention gains 1% at 257 tokens, and 9% at 500
 
 
 def operands_to_copy(nest: Nest, vector_loop: Var | None) -> list[str]:
     reused = [access for access in nest.operands if is_reused(nest, access)]
     worth = {access.tensor.name for access in reused if is_worth_packing(nest, access, vector_loop)}
+    worth |= {access.tensor.name for access in reused if _has_gaps(nest, access, vector_loop)}
     names = dict.fromkeys(access.tensor.name for access in reused)
     return [name for name in names if nest.choose(f"pack {name}", name in worth, [True, False])]
 
@@ -45,6 +47,17 @@ def is_worth_packing(nest: Nest, access: Access, vector_loop: Var | None) -> boo
         return False  # its producer would have to scatter its vectors instead
     is_one_axis = sum(vector_loop in at.variables for at in access.indices) <= 1
     return is_one_axis and is_reused(nest, access)
+
+
+def _has_gaps(nest: Nest, access: Access, vector_loop: Var | None) -> bool:
+    """Whether its vectors come from short pieces of long rows, as those of one attention head's values do."""
+    if vector_loop is None or nest.core.caches is None or access.stride(vector_loop) != 1 or nest.state.function.dims:
+        return False
+    steps = [access.stride(var) or 0 for var in nest.reduction_loops]
+    is_large = access.bytes_over(nest.loops) > nest.core.caches.level1_bytes
+    is_input = nest.state.producer(access.tensor) is None and nest.group == 1
+    reuse = math.prod(var.extent for var in nest.loops) / copied_elements(nest, access)
+    return is_input and is_large and len(steps) == 1 and steps[0] >= 2 * vector_loop.extent and reuse >= GAPS_REUSE
 
 
 def copied_elements(nest: Nest, access: Access) -> float:
