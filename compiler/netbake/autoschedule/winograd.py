@@ -36,6 +36,10 @@ LARGE_TILES = 1.15  # on the transforms beyond F(4), whose constants no longer f
 # Tiles that are transformed at a time. In benchmarks/rules.py, no minimum makes wide layers 42% to 69% slower,
 # since each chunk reads the weights again; a maximum of 256 loses 2% to 9%.
 MIN_CHUNK, MAX_CHUNK = 24, 64
+# The core's prefetcher follows whole pixels better than parts of them. On Zen 3, in images beyond the level-2 cache,
+# reading this many channels in one go gains up to 9%, and writing this many gains 5% to 20%.
+READ_CHANNELS, WRITTEN_CHANNELS = 96, 64
+LARGE_IMAGE = 4  # times the level-2 cache
 
 
 @dataclass(frozen=True)
@@ -233,41 +237,55 @@ def arrange_tiles(
         most = fitting if convolution.weight_bytes(sizes) <= caches.level3_bytes or tiles > MAX_CHUNK else tiles
     chunk = even_size(tiles, most, goal.threads if most < tiles else 1)
     chunks, tile = last.split_by_choice(last.fuse(grid), "chunk", chunk, sizes_around(tiles, chunk))
-    cycles = cost.product_cycles(tile.extent, math.ceil(convolution.channel.extent / lanes))
-    counts = [1, *(vectors for vectors in (2, 4) if vectors * lanes <= widest)]
-    _, vectors = min((shape for shape in cycles if shape[1] in counts), key=cycles.__getitem__)
-    width, widths = vectors * lanes, [n * lanes for n in (2, 4, 1, 3, 8)]
+    width = _panel_width(convolution, tile.extent, widest, may_be_whole=chunks.extent >= goal.threads)
+    widths = [n * lanes for n in (2, 4, 1, 3, 8)]
     panels, panel = last.split_by_choice(loop[convolution.channel], "panel", width, widths)
     vector, lane = last.split(panel, lanes)
-    last.reorder([chunks, panels, tile, vector, y, loop[None], x, lane])
+    last.reorder([chunks, panels, tile, *([y, vector] if caches else [vector, y]), loop[None], x, lane])
     last.unroll(x, loop[None])
     last.vectorize(lane)
     transpose_store(last)
     if goal.threads > 1:
         schedule.parallel(last.handles[chunks if chunks.extent > 1 else panels])
 
-    schedule.compute_at(schedule.get_block(rows), last.handles[vector])
+    schedule.compute_at(schedule.get_block(rows), last.handles[tile if caches else vector])
     schedule.compute_at(schedule.get_block(products), last.handles[panels])
     if chunks.extent > 1:
         schedule.compute_at(schedule.get_block(transformed), last.handles[chunks])
-    _transform_columns(Nest(schedule, rows))
+    _transform_columns(Nest(schedule, rows), lanes)
 
     points = Nest(schedule, transformed)
     tile, a, b, channel, j = points.stage.loops
-    vector, lane = points.split(channel, points.lanes)
-    points.reorder([tile, vector, a, b, j, lane])
+    vectors = even_size(math.ceil(channel.extent / points.lanes), READ_CHANNELS // points.lanes) if caches else 1
+    parts, part = points.split(channel, vectors * points.lanes)
+    vector, lane = points.split(part, points.lanes)
+    points.reorder([tile, parts, a, vector, b, j, lane])
     points.unroll(b, j)
     points.vectorize(lane)
     if goal.threads > 1 and chunks.extent == 1:
         schedule.parallel(points.handles[tile])
-    schedule.compute_at(schedule.get_block(columns), points.handles[vector])
-    _transform_columns(Nest(schedule, columns))
+    schedule.compute_at(schedule.get_block(columns), points.handles[parts])
+    _transform_columns(Nest(schedule, columns), points.lanes)
     return Nest(schedule, products)
 
 
-def _transform_columns(nest: Nest) -> None:
-    """One tile and one vector of channels. The matrix is unrolled, so its zeros and ones cost nothing."""
-    _, row, column, lane, source = nest.stage.loops
-    nest.reorder([column, source, row, lane])
+def _panel_width(convolution: Convolution, tiles: int, widest: float, *, may_be_whole: bool) -> int:
+    """That of the best register tile, or else all channels."""
+    core, channels = current_core(), convolution.channel.extent
+    lanes = core.lanes(4)
+    vectors = math.ceil(channels / lanes)
+    if core.caches and may_be_whole and channels <= min(widest, WRITTEN_CHANNELS):
+        if vectors == 3 or convolution.block.output.nbytes > LARGE_IMAGE * core.caches.level2_bytes:
+            return vectors * lanes
+    cycles = cost.product_cycles(tiles, vectors)
+    counts = [1, *(count for count in (2, 4) if count * lanes <= widest)]  # other levels can share such panels
+    return min((shape for shape in cycles if shape[1] in counts), key=cycles.__getitem__)[1] * lanes
+
+
+def _transform_columns(nest: Nest, lanes: int) -> None:
+    """Of one tile. The matrix is unrolled, so its zeros and ones cost nothing."""
+    _, row, column, channel, source = nest.stage.loops
+    vector, lane = nest.split(channel, lanes)
+    nest.reorder([column, vector, source, row, lane])
     nest.unroll(source, row)
     nest.vectorize(lane)
