@@ -36,6 +36,9 @@ MIN_STORED_ROWS = 3  # for a transposed store. With none: 5% and 0%; with 2: 19%
 MIN_PARALLEL_WORK = 200_000  # operations. With a tenth: 72%; with ten times: 42%
 TASKS_PER_THREAD = 4  # With a task for each iteration: 44%
 MIN_BALANCE = 0.85  # the share of threads that a loop keeps busy. Two gain nothing by it; more would be left idle
+# Threads part the rows, as in the layers around, unless the weights are this many times larger. Where two Zen 3 cores
+# share no cache, that gains up to 13%.
+SHARED_ROWS = 4
 # When optimising for size. With 16, a keyword spotter for Cortex-M4 has 14% more code, and 41% fewer instructions.
 SIZE_REGISTERS = 8
 
@@ -255,7 +258,9 @@ def _order_outer(nest: Nest, loops: list[Var], lanes: list[Var], threads: int) -
 
     budget = int(caches.level2_bytes * CHUNK_SHARE)
     are_few = panel_bytes <= caches.level1_bytes * FEW_PANELS
-    pick = "rows" if are_few else "panels" if panel_bytes >= row_bytes([]) else "chunks"
+    shares_rows = threads > 1 and not rows[0].dims and _balance(rows[0].extent, threads) > MIN_BALANCE
+    are_many = panel_bytes >= row_bytes([]) * (SHARED_ROWS if shares_rows else 1)
+    pick = "rows" if are_few else "panels" if are_many else "chunks"
     if (order := nest.choose("outermost", pick, ["rows", "panels", "chunks"])) != "chunks":
         return [*batch, *rows, *panels] if order == "rows" else [*batch, *panels, *rows]
     depth = next((n for n in range(len(rows)) if row_bytes(rows[: n + 1]) <= budget), len(rows) - 1)

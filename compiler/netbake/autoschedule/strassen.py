@@ -39,6 +39,8 @@ RUN = 16  # columns that stay together in float32: a cache line
 MIN_SIDE = 96  # of the weights. With 64, the transforms cost up to 21% more than it saves
 # Pairs of rows in a chunk. Few gain up to 5% while the weights stay near; beyond that, many gain up to 10%.
 FEW_PAIRS, MANY_PAIRS = 24, 100
+# With more for each, threads part the rows, and exchange no sums. Where they share no cache, that gains 10% to 20%.
+THREAD_PAIRS = 24
 NEAR_WEIGHTS = 2  # times the level-2 cache
 # Of the level-2 cache: for the weights of a tile's seven products, and for the sums that wait otherwise.
 PANEL_SHARE, SUMS_SHARE = 1 / 4, 1 / 4
@@ -130,7 +132,7 @@ def split_rows(last: Nest, product: Product, goal: Goal, most_pairs: int, unit: 
     loop = dict(zip((*last.stage.block.axes, None), last.stage.loops, strict=True))
     last.reorder([*(loop[axis] for axis in (*product.rows, *product.columns)), loop[None]])
     pairs, parity = last.split(last.fuse([loop[axis] for axis in product.rows]), 2)
-    threads = goal.threads if pairs.extent > most_pairs else 1
+    threads = goal.threads if pairs.extent > min(most_pairs, THREAD_PAIRS * goal.threads) else 1
     chunk = unit * even_size(math.ceil(pairs.extent / unit), math.ceil(most_pairs / unit), threads)
     chunks, pair = last.split_by_choice(pairs, "chunk", chunk, sizes_around(pairs.extent, chunk))
     return [chunks, pair, parity, last.fuse([loop[axis] for axis in product.columns]), loop[None]]
@@ -193,10 +195,12 @@ def _arrange(product: Product, schedule: Schedule, goal: Goal) -> None:
     *_, lefts, products, result = (stage.name for stage in schedule.state.stages)
     last = Nest(schedule, result)
     level2, lanes = (last.core.caches or USUAL_CACHES).level2_bytes, last.core.lanes(4)
-    cycles = cost.product_cycles(product.pairs, math.ceil(product.half_width / lanes))
-    rows, vectors = min(cycles, key=lambda tile: (tile[1] * lanes % RUN > 0, cycles[tile]))
     are_near = _weight_bytes(product, product.half_width) <= NEAR_WEIGHTS * level2 and product.pairs > MANY_PAIRS
-    chunks, pair, parity, columns, p = split_rows(last, product, goal, FEW_PAIRS if are_near else MANY_PAIRS, rows)
+    most, share = FEW_PAIRS if are_near else MANY_PAIRS, math.ceil(product.pairs / goal.threads)
+    is_one_each = THREAD_PAIRS < share <= most  # equal chunks then count for more than whole tiles
+    cycles = cost.product_cycles(share if is_one_each else product.pairs, math.ceil(product.half_width / lanes))
+    rows, vectors = min(cycles, key=lambda tile: (tile[1] * lanes % RUN > 0, cycles[tile]))
+    chunks, pair, parity, columns, p = split_rows(last, product, goal, most, 1 if is_one_each else rows)
 
     # If a tile's seven products are summed at once, its stores overlap the next tile's work, which gains 3%.
     width = math.lcm(vectors * lanes, RUN)
