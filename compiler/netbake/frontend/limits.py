@@ -15,16 +15,18 @@ TENSOR_BYTES = 2 << 30
 
 
 def check_tensor(what: str, shape: Sequence[int], item_bytes: int) -> None:
-    # Reading a spec needs no NumPy.
-    from netbake.stream import WholeSignal
-    from netbake.te.size import dims_of, upper
+    from netbake.te.size import dims_of, upper  # reading a spec needs no NumPy
 
     if len(shape) > AXES:
         raise NetbakeError(f"{what} has {len(shape)} axes, past the limit of {AXES}")
 
     def most(size: int) -> int:
         """Of a streamed signal, only one piece is ever held."""
-        return upper(next((dim.piece for dim in dims_of([size]) if isinstance(dim, WholeSignal)), size))
+        if not (dims := dims_of([size])):
+            return size
+        from netbake.stream import WholeSignal
+
+        return upper(next((dim.piece for dim in dims if isinstance(dim, WholeSignal)), size))
 
     if (size := math.prod(map(most, shape)) * item_bytes) > TENSOR_BYTES:
         names = " or ".join(sorted(f'"{dim.name}"' for dim in dims_of(shape)))
