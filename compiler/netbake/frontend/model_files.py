@@ -51,30 +51,20 @@ def read_model_file(
     with blame(place=show(file)):
         if is_tflite(file, path):
             return _import_tflite(file, path, shapes, values, wanted)
-        return _import_onnx(file, path, shapes, values, wanted, dims, locate)
+        from netbake.frontend.onnx import OWN_FILE, free_inputs, import_proto, read_structure, tensor_names
 
-
-def _import_onnx(
-    file: Reference,
-    path: Path,
-    shapes: Mapping[str, Sequence[int]],
-    values: Mapping[str, Array],
-    wanted: Wanted,
-    dims: Mapping[str, int],
-    locate: Locate,
-) -> Source:
-    from netbake.frontend.onnx import OWN_FILE, free_inputs, import_proto, read_structure, tensor_names
-
-    proto = read_structure(path)
-    model = import_proto(
-        proto,
-        shown=show(file),
-        dims=dims,
-        shapes=shapes,
-        values=values,
-        locate=lambda name: path if name == OWN_FILE else find(resolve(file, name), locate),
-        outputs=wanted(free_inputs(proto.graph), [info.name for info in proto.graph.output], tensor_names(proto.graph)),
-    )
+        proto = read_structure(path)
+        model = import_proto(
+            proto,
+            shown=show(file),
+            dims=dims,
+            shapes=shapes,
+            values=values,
+            locate=lambda name: path if name == OWN_FILE else find(resolve(file, name), locate),
+            outputs=wanted(
+                free_inputs(proto.graph), [info.name for info in proto.graph.output], tensor_names(proto.graph)
+            ),
+        )
     return Source(model.builder, model.inputs, model.outputs, model.outputs.__getitem__, model.dimensions)
 
 
