@@ -25,14 +25,15 @@ class Contender:
 
 
 def compiled(model: netbake.Model, inputs: Mapping[str, Array]) -> Contender:
-    """Unlike its peers, it pays for copying inputs in and outputs out."""
+    """Unlike its peers, it pays for new outputs, and for copying small tensors."""
     return Contender(lambda: model.run(inputs), lambda: model.run(inputs))
 
 
 def in_place(model: netbake.Model, inputs: Mapping[str, Array]) -> Contender:
-    """The C call alone, on the model's own buffers. For one operator, copying would take most of the time."""
-    model.run(inputs)
-    return Contender(lambda: model._run(*model._arguments), lambda: model.run(inputs))
+    """The C call alone, on the arrays of one run. For one operator, the rest would take most of the time."""
+    arrays = {name: np.array(value, model._inputs[name].dtype, order="C") for name, value in inputs.items()}
+    kept = arrays, model.run(arrays)  # the model points into those that are large
+    return Contender(lambda: model._run(*model._arguments), lambda: kept[1])
 
 
 def onnx_runtime(subject: Subject, inputs: Mapping[str, Array], threads: int, optimize: bool = True) -> Contender:

@@ -40,6 +40,18 @@ def test_inputs_are_converted_and_outputs_are_new(model):
     assert first.tolist() == [30, 12]
 
 
+def test_large_tensors_may_lie_anyhow_and_their_outputs_are_new_too(tmp_path):
+    graph = parse("g (float[2] s, float[20000,2] x) => (t, y) { t = Neg(s)  y = Add(x, s) }")
+    onnx.save(graph, tmp_path / "large.onnx")
+    model, x = netbake.compile(tmp_path / "large.onnx"), np.arange(40000, dtype="float32").reshape(-1, 2)
+    misaligned = np.frombuffer(b"." + x.tobytes(), "float32", offset=1).reshape(x.shape)
+    forms = [x, np.asfortranarray(x), x.astype("float64", order="F"), x[::-1].copy()[::-1], misaligned, x.tolist()]
+    results = [model.run({"s": [n, 0], "x": form}) for n, form in enumerate(forms)]
+    for n, result in enumerate(results):
+        assert [*result] == ["t", "y"] and result["t"][0] == -n
+        np.testing.assert_array_equal(result["y"], x + np.float32([n, 0]))
+
+
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [

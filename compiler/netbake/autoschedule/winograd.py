@@ -275,9 +275,9 @@ def _panel_width(convolution: Convolution, tiles: int, widest: float, *, may_be_
     core, channels = current_core(), convolution.channel.extent
     lanes = core.lanes(4)
     vectors = math.ceil(channels / lanes)
-    if core.caches and may_be_whole and channels <= min(widest, WRITTEN_CHANNELS):
-        if vectors == 3 or convolution.block.output.nbytes > LARGE_IMAGE * core.caches.level2_bytes:
-            return vectors * lanes
+    gains = core.caches and (vectors == 3 or convolution.block.output.nbytes > LARGE_IMAGE * core.caches.level2_bytes)
+    if gains and may_be_whole and channels <= min(widest, WRITTEN_CHANNELS):
+        return vectors * lanes
     cycles = cost.product_cycles(tiles, vectors)
     counts = [1, *(count for count in (2, 4) if count * lanes <= widest)]  # other levels can share such panels
     return min((shape for shape in cycles if shape[1] in counts), key=cycles.__getitem__)[1] * lanes

@@ -31,6 +31,8 @@ from netbake.target import Target
 from netbake.te import dtypes
 from netbake.te.dtypes import Array
 
+IN_PLACE_BYTES = 1 << 17  # a smaller tensor is quicker to copy than to ask NumPy for its address
+
 
 class Model:
     """A compiled model with its arena and its state. `report` is what the rules write to NAME.netbake.json."""
@@ -40,8 +42,8 @@ class Model:
         library.check_runs_here(Target(self.report["targets"][-1]))
         symbols = [f"{self.report['name']}_{kind}" for kind in ["model", *["profile"] * self.report["profile"]]]
         self._descriptor, *self._profile = library.load(products.objects, symbols, owner=self)
-        # Copying through buffers of our own is quicker, for small tensors, than asking NumPy for an address.
         self._inputs, self._outputs = _buffers(self.report["inputs"]), _buffers(self.report["outputs"])
+        self._large_inputs, self._large_outputs = _places_of_large(self._inputs), _places_of_large(self._outputs)
         self._arena, self._state = (library.aligned_bytes(self.report[key]) for key in ("arena_bytes", "state_bytes"))
         self._pool, self._lock = library.Pool(self.report["threads"]), threading.Lock()
         arena, state = self._arena, self._state
@@ -49,11 +51,8 @@ class Model:
         self._params = None if products.params is None else np.memmap(products.params, mode="r")
         if self._params is not None:
             context.params, context.params_bytes = self._params.ctypes.data, self._params.size
-        self._arguments = (
-            ctypes.c_void_p(self._descriptor),
-            ctypes.byref(context),
-            *map(_pointers, (self._inputs, self._outputs)),
-        )
+        self._pointers = _pointers(self._inputs), _pointers(self._outputs)
+        self._arguments = (ctypes.c_void_p(self._descriptor), ctypes.byref(context), *self._pointers)
         self._run = library.runtime().netbake_run
         is_ranged = any("sizes" in tensor for tensor in (*self.report["inputs"], *self.report["outputs"]))
         self._sizes = CallSizes(self.report) if is_ranged else None
@@ -74,14 +73,23 @@ class Model:
         with self._lock:
             if self._sizes is not None:
                 return self._run_sized(self._sizes, {name: np.asarray(inputs[name]) for name in self._inputs})
+            input_pointers, output_pointers = self._pointers
+            in_use, results = [], {}
             for name, buffer in self._inputs.items():
                 value = inputs[name]
                 if type(value) is not np.ndarray or value.shape != buffer.shape or value.dtype != buffer.dtype:
                     value = _converted(name, value, buffer)
-                buffer[...] = value
+                if name in self._large_inputs:
+                    in_use.append(np.require(value, requirements=["C_CONTIGUOUS", "ALIGNED"]))
+                    input_pointers[self._large_inputs[name]] = in_use[-1].ctypes.data
+                else:
+                    buffer[...] = value
+            for name, place in self._large_outputs.items():
+                results[name] = _aligned_array(self._outputs[name].shape, self._outputs[name].dtype)
+                output_pointers[place] = results[name].ctypes.data
             if status := self._run(*self._arguments):
                 library.check_status(status)
-            return {name: buffer.copy() for name, buffer in self._outputs.items()}
+            return {name: results[name] if name in results else x.copy() for name, x in self._outputs.items()}
 
     def reset(self) -> None:
         """Clears the state, to start another stream. Random numbers start again from the seed 0."""
@@ -161,12 +169,15 @@ def _options(name: str, attributes: Mapping[str, Any]) -> Options:
 
 
 def _buffers(tensors: Sequence[Mapping[str, Any]]) -> dict[str, Array]:
-    buffers = {}
-    for tensor in tensors:
-        dtype = dtypes.to_numpy(tensor["dtype"])
-        memory = library.aligned_bytes(int(np.prod(tensor["shape"])) * dtype.itemsize)
-        buffers[tensor["name"]] = memory.view(dtype).reshape(tensor["shape"])
-    return buffers
+    return {x["name"]: _aligned_array(x["shape"], dtypes.to_numpy(x["dtype"])) for x in tensors}
+
+
+def _aligned_array(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    return library.aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
+def _places_of_large(buffers: Mapping[str, Array]) -> dict[str, int]:
+    return {name: place for place, (name, buffer) in enumerate(buffers.items()) if buffer.nbytes >= IN_PLACE_BYTES}
 
 
 def _first_elements(buffer: Array, shape: Sequence[int]) -> Array:
