@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from netbake.errors import NetbakeError
 from netbake.te import Tensor
 from netbake.te.expr import Dim
+from netbake.te.interning import interned
 from netbake.te.size import Size, dims_of
 
 # Longer than any receptive field. No slice is then clamped, so each length is the signal's plus a constant.
 SHORTEST, LONGEST = 1 << 20, 1 << 21
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@interned
 class WholeSignal(Dim):
     """The streamed dimension, as the model sees it. `piece` is the size that it has in a call."""
 

@@ -7,15 +7,14 @@ functions of `arithmetic` and `index`, which simplify as they go. `printer` give
 from __future__ import annotations
 
 import hashlib
-import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from netbake.te import dtypes
+from netbake.te.interning import Interned, cached_property, interned
 from netbake.te.operand import Operand
 
 if TYPE_CHECKING:
@@ -25,54 +24,49 @@ if TYPE_CHECKING:
 # The action of a trace that names none. The runtime has it built in.
 PRINT_ACTION = "netbake.trace"
 
-_NO_DIMS: frozenset[Dim] = frozenset()
-_NODES: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
+_NONE: frozenset[Any] = frozenset()
 
 
-class _Interned(type):
-    def __call__(cls, *fields: object) -> Any:
-        # Constants go by their text, since 0.0 == -0.0 and nan != nan.
-        key = (cls, repr(fields)) if cls is Const else (cls, *fields)
-        node = _NODES.get(key)
-        return _NODES.setdefault(key, super().__call__(*fields)) if node is None else node
-
-
-class Expr(Operand["Expr"], metaclass=_Interned):
+class Expr(Interned, Operand["Expr"]):
     """A typed value: a scalar, or after vectorisation a vector of `lanes` elements."""
+
+    children: tuple[Expr, ...]
+    variables: frozenset[Var]  # the counters that it depends on
+    dims: frozenset[Dim]  # the ranged dimensions that it depends on, or that the range of one of its counters does
+    reads_data: bool  # False if counters and sizes alone decide it
+    is_traced: bool  # whether computing it calls an action, so that it must be neither dropped nor repeated
 
     if TYPE_CHECKING:
 
         @property
         def dtype(self) -> str: ...
 
-    @property
-    def children(self) -> tuple[Expr, ...]:
+    def _derived(self) -> dict[str, Any]:
+        children, variables, dims, reads_data, is_traced = self._children(), _NONE, _NONE, False, False
+        for child in children:
+            variables = variables | child.variables if variables else child.variables
+            dims = dims | child.dims if dims else child.dims
+            reads_data |= child.reads_data
+            is_traced |= child.is_traced
+        return {
+            "children": children,
+            "variables": variables,
+            "dims": dims,
+            "reads_data": reads_data,
+            "is_traced": is_traced,
+            **self._own(),
+        }
+
+    def _children(self) -> tuple[Expr, ...]:
         return ()
+
+    def _own(self) -> dict[str, Any]:
+        """The attributes that do not follow from its children's."""
+        return {}
 
     @property
     def lanes(self) -> int:
         return 1
-
-    @cached_property
-    def variables(self) -> frozenset[Var]:
-        """The counters that it depends on."""
-        return frozenset().union(*(child.variables for child in self.children))
-
-    @cached_property
-    def dims(self) -> frozenset[Dim]:
-        """The ranged dimensions that it depends on, or that the range of one of its counters does."""
-        found = [child.dims for child in self.children if child.dims]
-        return frozenset().union(*found) if found else _NO_DIMS
-
-    @cached_property
-    def reads_data(self) -> bool:
-        """False if counters and sizes alone decide it."""
-        return isinstance(self, Load | Scalar | Traced) or any(child.reads_data for child in self.children)
-
-    @cached_property
-    def is_traced(self) -> bool:
-        """Whether computing it calls an action, so that it must be neither dropped nor repeated."""
-        return isinstance(self, Traced) or any(child.is_traced for child in self.children)
 
     @property
     def is_choice(self) -> bool:
@@ -91,29 +85,34 @@ class Expr(Operand["Expr"], metaclass=_Interned):
 
     def walk(self) -> Iterator[Expr]:
         """Each distinct node, after its children."""
-        seen: set[Expr] = set()
-        stack: list[tuple[Expr, bool]] = [(self, False)]
+        seen, stack = {self}, [(self, iter(self.children))]
         while stack:
-            node, expanded = stack.pop()
-            if expanded:
-                yield node
-            elif node not in seen:
-                seen.add(node)
-                stack.append((node, True))
-                stack.extend((child, False) for child in reversed(node.children))
+            for child in stack[-1][1]:
+                if child not in seen:
+                    seen.add(child)
+                    if child.children:
+                        stack.append((child, iter(child.children)))
+                        break
+                    yield child
+            else:
+                yield stack.pop()[0]
 
     @cached_property
     def loads(self) -> tuple[Load, ...]:
         return tuple(node for node in self.walk() if isinstance(node, Load))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@interned
 class Const(Expr):
     value: Any
     dtype: str
 
+    @staticmethod
+    def _key(fields: tuple[Any, ...]) -> object:
+        return repr(fields)  # since 0.0 == -0.0 and nan != nan
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+@interned
 class Var(Expr):
     """A counter in `range(extent)`: an axis of a block, or a loop. Knowing its range lets indices simplify at once.
 
@@ -133,16 +132,15 @@ class Var(Expr):
         """The number of its values in a run."""
         return self.extent
 
-    @cached_property
-    def variables(self) -> frozenset[Var]:
-        return frozenset([self])
+    def _own(self) -> dict[str, Any]:
+        return {"variables": frozenset([self])}
 
     @cached_property
     def sort_key(self) -> str:
         return f"{self.name} {self.scope} {self.size}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@interned
 class RangedVar(Var):
     """A counter in `range(limit)`, which each run chooses. `extent` is a bound for it, and never less than 2."""
 
@@ -152,12 +150,11 @@ class RangedVar(Var):
     def size(self) -> int:
         return self.limit
 
-    @cached_property
-    def dims(self) -> frozenset[Dim]:
-        return self.limit.expr.dims
+    def _own(self) -> dict[str, Any]:
+        return {**super()._own(), "dims": self.limit.expr.dims}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@interned
 class Dim(Expr):
     """A ranged dimension: an index from `low` to `high` that is the same throughout a run."""
 
@@ -169,20 +166,22 @@ class Dim(Expr):
     def dtype(self) -> str:
         return dtypes.INDEX
 
-    @cached_property
-    def dims(self) -> frozenset[Dim]:
-        return frozenset([self])
+    def _own(self) -> dict[str, Any]:
+        return {"dims": frozenset([self])}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@interned
 class Scalar(Expr):
     """A number that the caller passes by value."""
 
     name: str
     dtype: str
 
+    def _own(self) -> dict[str, Any]:
+        return {"reads_data": True}
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+@interned
 class Affine(Expr):
     """The index `sum(term * factor) + offset`."""
 
@@ -193,12 +192,11 @@ class Affine(Expr):
     def dtype(self) -> str:
         return dtypes.INDEX
 
-    @cached_property
-    def children(self) -> tuple[Expr, ...]:
-        return tuple(term for term, _ in self.terms)
+    def _children(self) -> tuple[Expr, ...]:
+        return tuple([term for term, _ in self.terms])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@interned
 class Op(Expr):
     """A primitive of `semantics`, applied lane by lane; scalars among vectors are broadcast.
 
@@ -210,8 +208,7 @@ class Op(Expr):
     args: tuple[Expr, ...]
     dtype: str
 
-    @property
-    def children(self) -> tuple[Expr, ...]:
+    def _children(self) -> tuple[Expr, ...]:
         return self.args
 
     @cached_property
@@ -225,7 +222,7 @@ class Op(Expr):
         return max(1, *(factor.lanes // self.lanes for factor in self.args[:2]))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@interned
 class Load(Expr):
     """An element of a tensor, or `width` neighbouring ones."""
 
@@ -237,16 +234,18 @@ class Load(Expr):
     def dtype(self) -> str:
         return self.tensor.dtype
 
-    @property
-    def children(self) -> tuple[Expr, ...]:
+    def _children(self) -> tuple[Expr, ...]:
         return self.indices
+
+    def _own(self) -> dict[str, Any]:
+        return {"reads_data": True}
 
     @property
     def lanes(self) -> int:
         return self.width
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@interned
 class Lookup(Expr):
     """An element of a table that is part of the formula. It folds once the position is known."""
 
@@ -254,8 +253,7 @@ class Lookup(Expr):
     dtype: str
     position: Expr
 
-    @property
-    def children(self) -> tuple[Expr, ...]:
+    def _children(self) -> tuple[Expr, ...]:
         return (self.position,)
 
     @property
@@ -263,7 +261,7 @@ class Lookup(Expr):
         return np.frombuffer(self.data, dtypes.to_numpy(self.dtype))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@interned
 class Traced(Expr):
     """The last of `args`, or what `action` returns when it is given `name` and them all.
 
@@ -279,12 +277,14 @@ class Traced(Expr):
     def dtype(self) -> str:
         return self.args[-1].dtype
 
-    @property
-    def children(self) -> tuple[Expr, ...]:
+    def _children(self) -> tuple[Expr, ...]:
         return self.args
 
+    def _own(self) -> dict[str, Any]:
+        return {"reads_data": True, "is_traced": True}
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+@interned
 class Reduce(Expr):
     """`value` over all of `axes`, combined by "add", "mul", "min", "max" or, keeping NaNs, "max_nan"."""
 
@@ -296,20 +296,15 @@ class Reduce(Expr):
     def dtype(self) -> str:
         return self.value.dtype
 
-    @property
-    def children(self) -> tuple[Expr, ...]:
+    def _children(self) -> tuple[Expr, ...]:
         return (self.value,)
 
-    @cached_property
-    def variables(self) -> frozenset[Var]:
-        return self.value.variables - set(self.axes)
-
-    @cached_property
-    def dims(self) -> frozenset[Dim]:
-        return self.value.dims.union(*(axis.dims for axis in self.axes))
+    def _own(self) -> dict[str, Any]:
+        dims = self.value.dims.union(*(axis.dims for axis in self.axes))
+        return {"variables": self.value.variables.difference(self.axes), "dims": dims}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@interned
 class Update(Expr):
     """Writes `value` over the element `place`, or combines the two as `Reduce` does. Only ever a block's whole body."""
 
@@ -321,8 +316,7 @@ class Update(Expr):
     def dtype(self) -> str:
         return self.value.dtype
 
-    @property
-    def children(self) -> tuple[Expr, ...]:
+    def _children(self) -> tuple[Expr, ...]:
         return self.place, self.value
 
     @property

@@ -8,7 +8,6 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,6 +16,7 @@ from netbake.errors import NetbakeError
 from netbake.te import arithmetic, dtypes, index
 from netbake.te.dtypes import HALVES, INDEX
 from netbake.te.expr import PRINT_ACTION, Const, Dim, Expr, Load, Op, Reduce, Scalar, Traced, Update, Var
+from netbake.te.interning import cached_property
 from netbake.te.operand import Operand
 from netbake.te.printer import show_element
 from netbake.te.requirements import require_equal
