@@ -160,10 +160,11 @@ def nested(statement: For | If | Let | Allocate, body: Body) -> Body:
 
 def walk(body: Body) -> Iterator[Stmt]:
     """Every statement, outer ones first."""
-    for statement in body:
-        yield statement
-        if not isinstance(statement, Store | Prefetch):
-            yield from walk(statement.body)
+    pending = [*reversed(body)]
+    while pending:
+        yield (statement := pending.pop())
+        if not isinstance(statement, (Store, Prefetch)):
+            pending += reversed(statement.body)
 
 
 def written(body: Body) -> set[Tensor]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from netbake.codegen.llvm.text import FunctionText, Value, overload_for, vector_of
+from netbake.codegen.llvm.function import FunctionText
+from netbake.codegen.llvm.text import Value, overload_for, vector_of
 from netbake.target import llvm
 from netbake.te import dtypes
 from netbake.te.expr import Expr, Load, Op

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from netbake.codegen.abi import PARAMS_TABLE_MEMBER, RUN_SIZED, Status
 from netbake.codegen.entry import Code, Entry, Field, Struct, Symbol, Zeros, table_places
-from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted
+from netbake.codegen.llvm.function import FunctionText
+from netbake.codegen.llvm.text import ModuleText, Value, quoted
 from netbake.codegen.names import body_symbol, core_symbol, params_symbol, profile_symbol
 from netbake.errors import NetbakeError
 from netbake.plan.memory import Address
@@ -94,7 +95,7 @@ def _addressing(code: FunctionText, plan: Plan) -> Callable[[Address], Value]:
         """Where there is no array it reads the frame instead, which spares a branch."""
         place = code.offset(array, "ptr", code.module.size(number))
         place = code.let("ptr", f"select {is_there}, {place}, {frame}") if is_there else place
-        return code.let("ptr", f"load ptr, {place}")
+        return code.let_here("ptr", f"load ptr, {place}")
 
     table = element(element(frame, 0), PARAMS_TABLE_MEMBER)
     is_bound = code.let("i1", f"icmp eq {element(table, 0, code.let('i1', f'icmp ne {table}, null'))}, %params")
@@ -113,7 +114,7 @@ def _pointer(code: FunctionText, plan: Plan, address: Address) -> Value:
     if address.space == "windows":
         base = code.offset(Value("ptr", "%arena"), "i8", code.module.size(plan.memory.addresses))
     if address.space in ("inputs", "outputs", "windows"):
-        base = code.let("ptr", f"load ptr, {code.offset(base, 'ptr', code.module.size(address.number))}")
+        base = code.let_here("ptr", f"load ptr, {code.offset(base, 'ptr', code.module.size(address.number))}")
     return code.offset(base, "i8", code.module.size(address.offset))
 
 
@@ -127,7 +128,7 @@ def _run_sized(module: ModuleText, plan: Plan) -> None:
     code.do(f"br {code.let('i1', f'icmp ne {outputs}, null')}, label %{read}, label %{run}")
     code.begin(read)
     for number in (number for number, output in enumerate(plan.outputs) if output.is_ranged):
-        shape = code.let("ptr", f"load ptr, {code.offset(outputs, 'ptr', module.size(next(members)))}")
+        shape = code.let_here("ptr", f"load ptr, {code.offset(outputs, 'ptr', module.size(next(members)))}")
         code.do(f"store {shape}, {code.offset(shapes, 'ptr', module.size(number))}")
     code.do(f"br label %{run}")
     code.begin(run)

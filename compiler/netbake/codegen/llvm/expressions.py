@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from netbake.codegen.abi import Status
 from netbake.codegen.llvm import fixed_point, memory
 from netbake.codegen.llvm.dot import DotEmitter
-from netbake.codegen.llvm.text import FunctionText, Value, overload_for, vector_of
+from netbake.codegen.llvm.function import FunctionText
+from netbake.codegen.llvm.text import Value, overload_for, vector_of
+from netbake.lowering.ir import LoopFunction
 from netbake.te import index, semantics
 from netbake.te.dtypes import FLOATS, INDEX, SIGNED
 from netbake.te.expr import Affine, Const, Expr, Load, Lookup, Op
@@ -27,6 +29,7 @@ _BINARY = {
     "mod": ("", "urem", ""),
     **{name: ("", name, name) for name in ("and", "or", "xor")},
 }
+_DIVISIONS = ("div", "rem", "floordiv", "mod")
 _COMPARISONS = {
     "lt": ("fcmp olt", "icmp slt", "icmp ult"),
     "le": ("fcmp ole", "icmp sle", "icmp ule"),
@@ -55,13 +58,14 @@ def _nearby_offsets(lanes: Sequence[Expr]) -> list[int] | None:
 
 
 class Expressions:
-    def __init__(self, code: FunctionText, status: Value, masked: Container[tuple[Tensor, int]]) -> None:
+    def __init__(self, code: FunctionText, status: Value, function: LoopFunction) -> None:
         self.code, self.module, self.status = code, code.module, status
-        self.masked = masked
+        self.masked, self.aliased = function.masked, function.aliased
         self.named: dict[Tensor | Expr, Value] = {}  # pointers, counters and scalar arguments
         self._positions: dict[object, Value] = {}  # what counters alone decide
         self._anchors: dict[object, tuple[int, Value]] = {}
         self._data: dict[Expr, Value] = {}
+        self._states: dict[Tensor, str] = {}  # a name for the contents of each tensor that has been written
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -72,6 +76,12 @@ class Expressions:
 
     def forget_data(self) -> None:
         self._data = {}
+
+    def note_writes(self, tensors: Iterable[Tensor]) -> None:
+        """Later reads of these must not move before this place."""
+        state = self.code.mark()
+        for tensor in tensors:
+            self._states |= dict.fromkeys(self.aliased if tensor in self.aliased else [tensor], state)
 
     def value(self, expr: Expr, lanes: int = 1) -> Value:
         """The value of `expr`, broadcast to `lanes` if it is a scalar."""
@@ -127,11 +137,12 @@ class Expressions:
                 return total
             case Load(tensor, (address,), width):
                 pointer, is_masked = self.pointer(tensor, address), (tensor, width) in self.masked
-                return self._from_memory(memory.load(self.code, tensor.dtype, pointer, width, is_masked), expr)
+                state = self._states.get(tensor, "as given")
+                return self._from_memory(memory.load(self.code, tensor.dtype, pointer, width, is_masked, state), expr)
             case Lookup(_, dtype, position):
                 element = self.module.type_of(dtype, in_memory=True)
                 entry = self.code.offset(self.module.table(expr), element, self.value(position))
-                return self._from_memory(self.code.let(element, f"load {element}, {entry}"), expr)
+                return self._from_memory(self.code.let(element, f"load {element}, {entry}", may_trap=True), expr)
             case Op("stack", (Load(tensor, (address,)), *_) as args) if offsets := _nearby_offsets(args):
                 count, second = len(args), offsets[-1] + 1 - len(args)
                 first, last = (self.value(Load(tensor, (address + start,), count)) for start in (0, second))
@@ -159,7 +170,7 @@ class Expressions:
         flag_type, half_type = vector_of("i1", op.lanes), vector_of("half", op.lanes)
         match op.name:
             case name if name in _BINARY:
-                return let(result_type, f"{_BINARY[name][family]} {x}, {args[1].name}")
+                return let(result_type, f"{_BINARY[name][family]} {x}, {args[1].name}", may_trap=name in _DIVISIONS)
             case name if name in _COMPARISONS:
                 return let(flag_type, f"{_COMPARISONS[name][family]} {x}, {args[1].name}")
             case "nonnegative":
@@ -229,17 +240,13 @@ class Expressions:
         return self.code.let(chosen.type, f"select {condition}, {chosen}, {otherwise}")
 
     def _branch(self, condition: Expr, chosen: Expr, otherwise: Expr, lanes: int) -> Value:
-        labels, done = [self.code.fresh("inside"), self.code.fresh("outside")], self.code.fresh("done")
-        self.code.do(f"br {self.value(condition)}, label %{labels[0]}, label %{labels[1]}")
-        arrivals = []
-        for label, side in zip(labels, (chosen, otherwise), strict=True):
-            self.code.begin(label)
+        def emit(side: Expr) -> Value:
             with self.scope():
-                value = self.value(side, lanes)
-            arrivals.append(f"[{value.name}, %{self.code.block}]")
-            self.code.do(f"br label %{done}")
-        self.code.begin(done)
-        return self.code.let(value.type, f"phi {value.type} {', '.join(arrivals)}")
+                return self.value(side, lanes)
+
+        ends = self.code.branch(self.value(condition), lambda: emit(chosen), lambda: emit(otherwise))
+        kind, arrivals = ends[0][0].type, (f"[{value.name}, %{block}]" for value, block in ends)
+        return self.code.let_here(kind, f"phi {kind} {', '.join(arrivals)}")
 
     def _data_index(self, policy: str, position: Value, extent: Value) -> Value:
         """A failed check reads element 0 and carries on: the kernel reports it when it returns."""
@@ -252,7 +259,7 @@ class Expressions:
         return self._cast(self._select(fits, position, instead), "int64", INDEX, self.module.size_type)
 
     def _fail_unless(self, holds: Value, failure: Status) -> None:
-        status = self._select(holds, self.code.let("i32", f"load i32, {self.status}"), Value("i32", str(failure)))
+        status = self._select(holds, self.code.let_here("i32", f"load i32, {self.status}"), Value("i32", str(failure)))
         self.code.do(f"store {status}, {self.status}")
 
     def _stack(self, scalars: Sequence[Value]) -> Value:

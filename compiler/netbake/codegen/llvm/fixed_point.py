@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from netbake.codegen.llvm.text import FunctionText, Value, vector_of
+from netbake.codegen.llvm.function import FunctionText
+from netbake.codegen.llvm.text import Value, vector_of
 
 _HIGH_PRODUCTS = {
     "helium": "llvm.arm.mve.vqrdmulh.v4i32",

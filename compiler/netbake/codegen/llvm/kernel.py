@@ -5,7 +5,8 @@ from __future__ import annotations
 from netbake.codegen.abi import Status
 from netbake.codegen.llvm import interleave, memory
 from netbake.codegen.llvm.expressions import Expressions
-from netbake.codegen.llvm.text import FunctionText, ModuleText, Value, quoted, vector_of
+from netbake.codegen.llvm.function import FunctionText
+from netbake.codegen.llvm.text import ModuleText, Value, quoted, vector_of
 from netbake.codegen.llvm.trace import call_action
 from netbake.lowering.ir import (
     THREAD,
@@ -20,6 +21,7 @@ from netbake.lowering.ir import (
     Prefetch,
     Stmt,
     Store,
+    written,
 )
 from netbake.target import Target
 from netbake.te.expr import Dim, Expr, Op, Scalar, Traced, Var
@@ -42,7 +44,7 @@ class _Kernel:
         self.module, self.function = module, function
         self.code = FunctionText(module)
         self.status = self.code.local("i32")
-        self.exprs = Expressions(self.code, self.status, function.masked)
+        self.exprs = Expressions(self.code, self.status, function)
         self.code.do(f"store i32 {Status.OK}, {self.status}")
 
     def parameter(self, param: Tensor | Expr, number: int) -> str:
@@ -58,7 +60,7 @@ class _Kernel:
 
     def define(self, head: str, params: list[str], body: Body) -> None:
         self.statements(body)
-        self.code.do(f"ret {self.code.let('i32', f'load i32, {self.status}')}")
+        self.code.do(f"ret {self.code.let_here('i32', f'load i32, {self.status}')}")
         self.code.define(f"{head}({', '.join([str(_FRAME), f'ptr noalias {_SCRATCH.name}', *params])})")
 
     def statements(self, body: Body) -> None:
@@ -87,33 +89,17 @@ class _Kernel:
             case _:
                 with self.exprs.scope():
                     self.compound(statement)
+        self.exprs.note_writes(written((statement,)))
 
     def compound(self, statement: For | If | Let | Allocate) -> None:
         code, exprs = self.code, self.exprs
         match statement:
             case For(var, _, body):
-                count = exprs.value(statement.count)
-                head, done, before = code.fresh("loop"), code.fresh("done"), code.block
-                following = f"%{head}.next"
-                latch, size = f"{head}.latch", self.module.size_type
-                code.do(f"br label %{head}")
-                code.begin(head)
-                counter = exprs.named[var] = code.let(size, f"phi {size} [0, %{before}], [{following}, %{latch}]")
-                self.statements(body)
-                code.do(f"br label %{latch}")
-                code.begin(latch)
-                code.do(f"{following} = add nuw nsw {counter}, 1")
-                code.do(
-                    f"br {code.let('i1', f'icmp ult {size} {following}, {count.name}')}, label %{head}, label %{done}"
-                )
-                code.begin(done)
+                with code.loop(exprs.value(statement.count)) as exprs.named[var]:
+                    exprs.note_writes(written(body))
+                    self.statements(body)
             case If(condition, body):
-                then, done = code.fresh("then"), code.fresh("done")
-                code.do(f"br {exprs.value(condition)}, label %{then}, label %{done}")
-                code.begin(then)
-                self.statements(body)
-                code.do(f"br label %{done}")
-                code.begin(done)
+                code.branch(exprs.value(condition), lambda: self.statements(body))
             case Let(var, value, body):
                 exprs.named[var] = exprs.value(value)
                 self.statements(body)
@@ -156,15 +142,18 @@ class _Kernel:
         for slot, value in enumerate(values):
             self.code.do(f"store {value}, {self.code.offset(closure, 'i64', self.module.size(slot))}")
             source = task.offset(Value("ptr", "%closure"), "i64", self.module.size(slot))
-            unpacked.append(task.let(value.type, f"load {value.type}, {source}"))
+            unpacked.append(task.let_here(value.type, f"load {value.type}, {source}"))
         arguments = ", ".join([*map(str, unpacked), f"{size} %index", f"{size} %thread"])
         # Inlining would lose what "noalias" says of the arguments.
-        task.do(f"ret {task.let('i32', f'call i32 {part_symbol}({arguments}) noinline')}")
+        task.do(f"ret {task.let_here('i32', f'call i32 {part_symbol}({arguments}) noinline')}")
         task.define(f"internal i32 {task_symbol}(ptr %closure, {size} %index, {size} %thread)")
 
         count, function = self.exprs.value(loop.count), Value("ptr", task_symbol)
         self.keep_failure(self.code.call("i32", "netbake_parallel", [_FRAME, count, function, closure]))
 
     def keep_failure(self, result: Value) -> None:
-        failed, so_far = self.code.let("i1", f"icmp ne {result}, 0"), self.code.let("i32", f"load i32, {self.status}")
+        failed, so_far = (
+            self.code.let("i1", f"icmp ne {result}, 0"),
+            self.code.let_here("i32", f"load i32, {self.status}"),
+        )
         self.code.do(f"store {self.code.let('i32', f'select {failed}, {result}, {so_far}')}, {self.status}")

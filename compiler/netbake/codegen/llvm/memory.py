@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from netbake.codegen.llvm.text import FunctionText, Value, overload_for, vector_of
+from netbake.codegen.llvm.function import FunctionText
+from netbake.codegen.llvm.text import Value, overload_for, vector_of
 from netbake.te import dtypes
 
 
-def load(code: FunctionText, dtype: str, pointer: Value, lanes: int, is_masked: bool) -> Value:
+def load(code: FunctionText, dtype: str, pointer: Value, lanes: int, is_masked: bool, state: str) -> Value:
+    """`state` names the contents of the memory, so that a read is shared and moved only while those last."""
     element, alignment = code.module.type_of(dtype, in_memory=True), dtypes.size_of(dtype)
     if not is_masked:
-        return code.let(kind := vector_of(element, lanes), f"load {kind}, {pointer}, align {alignment}")
+        kind = vector_of(element, lanes)
+        return code.let(kind, f"load {kind}, {pointer}, align {alignment} ; {state}", may_trap=True)
     kind = vector_of(element, whole := 1 << lanes.bit_length())
     arguments = [pointer, Value("i32", str(alignment)), _mask(lanes, whole), Value(kind, "zeroinitializer")]
-    vector = code.call(kind, f"llvm.masked.load.{overload_for(dtype, whole)}.p0", arguments)
-    return code.shuffle(vector, range(lanes))
+    call = code.declared_call(kind, f"llvm.masked.load.{overload_for(dtype, whole)}.p0", arguments)
+    return code.shuffle(code.let(kind, f"{call} ; {state}", may_trap=True), range(lanes))
 
 
 def store(code: FunctionText, dtype: str, pointer: Value, value: Value, lanes: int, is_masked: bool) -> None:

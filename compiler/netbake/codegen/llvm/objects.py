@@ -10,6 +10,7 @@ import llvmlite.binding as binding
 
 from netbake.codegen.data import MARKER, Blob, ByteOrder, Shell
 from netbake.codegen.llvm import footprint
+from netbake.codegen.llvm.function import needs_all_passes
 from netbake.codegen.llvm.growing import grown_shell
 from netbake.codegen.llvm.text import ModuleText, quoted
 from netbake.target import Target, llvm
@@ -18,11 +19,19 @@ from netbake.target import Target, llvm
 def optimized_module(text: str, target: Target) -> Any:
     module, machine = binding.parse_assembly(text), llvm.target_machine(target.machine)
     module.verify()
-    # Lowering has unrolled and vectorised already: level 1 gives the speed of level 3 in half the time.
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     builder = binding.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    if needs_all_passes(target):
+        passes = builder.getModulePassManager()
+    else:
+        # Lowering has unrolled and vectorised, and `FunctionText` has shared and hoisted. So these give the speed of
+        # level 1 in a sixth of its time.
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
     return module
 
 

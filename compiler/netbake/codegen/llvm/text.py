@@ -1,9 +1,8 @@
-"""The text of an LLVM module: its types, constants and declarations, and the instructions of its functions."""
+"""The text of an LLVM module: its types, constants and declarations."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -100,72 +99,3 @@ class ModuleText:
                 "",
             ]
         )
-
-
-class FunctionText:
-    def __init__(self, module: ModuleText) -> None:
-        self.module = module
-        self.block = "entry"
-        self._prologue: list[str] = []
-        self._lines: list[str] = []
-        self._count = 0
-
-    def fresh(self, hint: str) -> str:
-        self._count += 1
-        return f"{hint}{self._count}"
-
-    def do(self, instruction: str) -> None:
-        self._lines.append(f"  {instruction}")
-
-    def let(self, result_type: str, instruction: str) -> Value:
-        name = self.fresh("%v")
-        self._lines.append(f"  {name} = {instruction}")
-        return Value(result_type, name)
-
-    def begin(self, label: str) -> None:
-        self._lines.append(f"{label}:")
-        self.block = label
-
-    def local(self, element: str, count: int = 1, alignment: int = 8) -> Value:
-        """Stack memory. It is taken on entry, or a loop would take more on every turn."""
-        name = self.fresh("%local")
-        self._prologue.append(f"  {name} = alloca [{count} x {element}], align {alignment}")
-        return Value("ptr", name)
-
-    def offset(self, pointer: Value, element: str, count: Value) -> Value:
-        return pointer if count.name == "0" else self.let("ptr", f"getelementptr {element}, {pointer}, {count}")
-
-    def broadcast(self, scalar: Value, lanes: int) -> Value:
-        wide = vector_of(scalar.type, lanes)
-        first = self.let(wide, f"insertelement {wide} poison, {scalar}, i32 0")
-        return self.let(wide, f"shufflevector {first}, {wide} poison, <{lanes} x i32> zeroinitializer")
-
-    def shuffle(self, vector: Value, picks: Iterable[int | str], second: Value | None = None) -> Value:
-        """Places past the first vector's last are in the `second`."""
-        order, element = [f"i32 {pick}" for pick in picks], vector.type.split(" x ")[1][:-1]
-        shuffle = (
-            f"shufflevector {vector}, {second or f'{vector.type} poison'}, <{len(order)} x i32> <{', '.join(order)}>"
-        )
-        return self.let(vector_of(element, len(order)), shuffle)
-
-    def in_pieces(self, vectors: Sequence[Value], lanes: int, width: int, emit: Callable[..., Value]) -> Value:
-        """Applies an instruction that takes `width` lanes, as often as it needs. The last piece may be part empty."""
-        result = Value(vectors[0].type, "poison")
-        for start in range(0, lanes, width):
-            part = emit(*(self.shuffle(x, [min(start + n, lanes - 1) for n in range(width)]) for x in vectors))
-            spread = self.shuffle(part, [n % width for n in range(lanes)])
-            result = self.shuffle(result, [n + lanes * (n >= start) for n in range(lanes)], spread)
-        return result
-
-    def call(self, result_type: str, symbol: str, args: Sequence[Value], flags: str = "") -> Value:
-        """Calls a function of another object, or an intrinsic."""
-        self.module.declare(symbol, f"declare {result_type} @{symbol}({', '.join(arg.type for arg in args)})")
-        instruction = f"call {flags}{result_type} @{symbol}({', '.join(map(str, args))})"
-        if result_type != "void":
-            return self.let(result_type, instruction)
-        self.do(instruction)
-        return Value("void", "")
-
-    def define(self, signature: str) -> None:
-        lines = [f"\ndefine {signature} #0 {{", "entry:", *self._prologue, *self._lines, "}"]
-        self.module.definitions.append("\n".join(lines))

@@ -26,4 +26,4 @@ def call_action(exprs: Expressions, frame: Value, trace: Traced) -> tuple[Value,
         code.do(f"store i32 {tag}, {places[0]}")
         code.do(f"store {value}, {places[1]}")
     operands = [frame, *map(string, (call.action, call.target, call.keys)), args, module.size(len(call.args))]
-    return code.call("i32", "netbake_trace_for", operands), code.let(value.type, f"load {value.type}, {places[1]}")
+    return code.call("i32", "netbake_trace_for", operands), code.let_here(value.type, f"load {value.type}, {places[1]}")
