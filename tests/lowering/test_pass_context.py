@@ -134,7 +134,8 @@ def test_dumps_and_timings(tmp_path):
     with PassContext(dump=tmp_path / "ir", time_passes=True) as context:
         module = netbake.lower(tiled())
     files = sorted((tmp_path / "ir").iterdir())
-    assert [file.name.split(".")[2] for file in files] == passes_run() == ["start", *context.timings]
+    assert [file.name.split(".")[2] for file in files] == passes_run()
+    assert [*dict.fromkeys(passes_run())] == ["start", *context.timings]
     assert [files[0].read_text(), files[-1].read_text()] == [f"{netbake.schedule_to_module(tiled())}\n", f"{module}\n"]
     assert all(seconds >= 0 for seconds in context.timings.values())
 

@@ -63,8 +63,7 @@ def _memoized(analysis: Callable[[Nest], T]) -> Callable[[Nest], T]:
 
     @functools.wraps(analysis)
     def memoized(nest: Nest) -> T:
-        changes = (step for step in reversed(nest.schedule.trace.instructions) if not step.kind.is_pure)
-        key = analysis, next(changes, None)
+        key = analysis, nest.schedule.changes
         if key not in nest.answers:
             nest.answers[key] = analysis(nest)
         answer: T = nest.answers[key]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from netbake.autoschedule import cost
 from netbake.autoschedule.copies import copied_elements, is_worth_packing
 from netbake.autoschedule.nest import Access, Nest
 from netbake.autoschedule.regroup import is_regrouped
+from netbake.target.cores import Core
 from netbake.te import index
 from netbake.te.expr import Var
 from netbake.te.quantized import narrow_factors
@@ -27,8 +29,7 @@ RANGED_LANES = 1.5  # for vectors along a ranged size, which a short run leaves 
 RANGED_ROWS = 1.25  # for rows along a ranged size where a fixed loop could give them: a run may have just one
 
 
-@dataclass(frozen=True)
-class Tile:
+class Tile(NamedTuple):
     """`vectors` vectors along `vector_loop`, for each of `rows` iterations of `unroll_loop`."""
 
     vector_loop: Var | None = None
@@ -69,6 +70,15 @@ def choose_tile(nest: Nest, registers: int | None = None) -> Tile:
     return nest.choose_labelled("tile", tiles)
 
 
+@functools.lru_cache(maxsize=1 << 10)  # a model's layers have few distinct extents
+def _cycles_by_size(
+    step: cost.Step, whole: cost.Size, registers: int, holds_rows: bool, core: Core
+) -> dict[cost.Size, tuple[float, bool]]:
+    """`core` is the current one, which the cost model reads."""
+    sizes = (step.wide_tiles if holds_rows else step.tiles)(whole, registers)
+    return {size: (step.cycles(whole, size), holds_rows) for size in sizes}
+
+
 class _Vectors:
     """Describes to the cost model a block whose vectors lie along `loop`."""
 
@@ -103,21 +113,25 @@ class _Vectors:
             distance = (1 + nearer[step] * FAR_ROWS) * (RANGED_ROWS if fixed and unroll_loop not in fixed else 1)
             nearer[step] += unroll_loop is not None
             height = 1 if unroll_loop is None else typical(unroll_loop.size)
-            sizes = dict.fromkeys(step.tiles((height, self.count), registers), False)
+            whole = height, self.count
+            sizes = _cycles_by_size(step, whole, registers, False, nest.core)
             if fixed and self.is_dot:  # the last, partial vectors need registers for their masks
-                sizes = {size: False for size in sizes if math.prod(size) <= registers // 2}
+                sizes = {size: option for size, option in sizes.items() if math.prod(size) <= registers // 2}
             elif unroll_loop in fixed:
-                sizes = dict.fromkeys(step.wide_tiles((height, self.count), registers), True) | sizes
-            for (rows, vectors), holds_rows in sizes.items():
+                sizes = _cycles_by_size(step, whole, registers, True, nest.core) | sizes
+            factors = {vectors: self.factor(distance, vectors, unroll_loop) for vectors in {size[1] for size in sizes}}
+            for (rows, vectors), (step_cycles, holds_rows) in sizes.items():
                 if self.is_in_panels and self.count % vectors:
                     continue  # the weights could not be packed for it, which is up to five times slower
-                factor = distance * (WASTED_LINES if self.wastes_lines(vectors) else 1)
-                factor *= PARTIAL_PANELS if self.skips_weights(vectors, unroll_loop) else 1
-                factor *= RANGED_LANES if self.has_ranged_tail else 1
-                cycles = step.cycles((height, self.count), (rows, vectors)) * factor * steps / height
+                cycles = step_cycles * factors[vectors] * steps / height
                 partial_sums = results * (vectors - 1) / 2 if self.is_dot else 0
                 tile = Tile(self.loop, vectors, unroll_loop, rows, holds_rows)
                 yield copying + cycles + results + partial_sums, tile
+
+    def factor(self, distance: float, vectors: int, unroll_loop: Var | None) -> float:
+        factor = distance * (WASTED_LINES if self.wastes_lines(vectors) else 1)
+        factor *= PARTIAL_PANELS if self.skips_weights(vectors, unroll_loop) else 1
+        return factor * (RANGED_LANES if self.has_ranged_tail else 1)
 
     def shares_vectors(self, var: Var) -> bool:
         """Whether all its turns read the same vectors of an activation, as the heads that share a key do."""

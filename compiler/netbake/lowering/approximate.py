@@ -33,6 +33,8 @@ def approximate_math(function: LoopFunction) -> LoopFunction:
                 return formulas[name](*args)
         return None
 
+    if not function.uses({*formulas, "div"}):
+        return function
     sigmoids, others = rewriter(_expand_sigmoid), rewriter(rule)
     return function.with_body(ir.rewrite_expressions(function.body, lambda expr: others(sigmoids(expr))))
 

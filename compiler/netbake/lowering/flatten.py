@@ -14,7 +14,7 @@ def flatten_storage(function: LoopFunction) -> LoopFunction:
             return Load(node.tensor, (function.views[node.tensor].address(node.indices),), 1)
         return None
 
-    flat = rewriter(read)
+    flat = rewriter(read, only_data=True)
 
     def write(statement: Stmt) -> Body | None:
         match statement:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -11,7 +12,7 @@ from netbake.errors import NetbakeError
 from netbake.schedule.state import LoopKind as LoopKind
 from netbake.te import dtypes, index
 from netbake.te.buffer import Buffer
-from netbake.te.expr import Dim, Expr, Load, Scalar, Var
+from netbake.te.expr import Dim, Expr, Load, Op, Scalar, Var
 from netbake.te.printer import show_element
 from netbake.te.tensor import Tensor
 from netbake.te.view import View
@@ -110,6 +111,14 @@ class LoopFunction:
     dims: tuple[Dim, ...] = ()
     is_small: Expr = index.FALSE  # whether a run has too little work to share among threads
 
+    @functools.cached_property
+    def nodes(self) -> set[Expr]:
+        """Few kernels have what a late pass changes, and looking is quicker than rewriting."""
+        return nodes(self.body)
+
+    def uses(self, primitives: Container[str]) -> bool:
+        return any(isinstance(node, Op) and node.name in primitives for node in self.nodes)
+
     def with_body(self, body: Iterable[Stmt]) -> LoopFunction:
         return dataclasses.replace(self, body=tuple(body))
 
@@ -155,7 +164,10 @@ def nested(statement: For | If | Let | Allocate, body: Body) -> Body:
             return loop(var, kind, body)
         case If(condition):
             return when(condition, body)
-    return (dataclasses.replace(statement, body=body),) if body else ()
+        case Let(var, value):
+            return (Let(var, value, body),) if body else ()
+        case Allocate(tensor, offset):
+            return (Allocate(tensor, offset, body),) if body else ()
 
 
 def walk(body: Body) -> Iterator[Stmt]:
@@ -211,9 +223,9 @@ def rewrite_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
     for statement in body:
         match statement:
             case Store(tensor, indices, value, width):
-                result.append(Store(tensor, tuple(map(change, indices)), change(value), width))
-                if _keeps_value(result[-1]):
-                    result.pop()
+                place, new = tuple(map(change, indices)), change(value)
+                if not (isinstance(new, Load) and new.tensor is tensor and new.indices == place):
+                    result.append(statement if new is value and place == indices else Store(tensor, place, new, width))
             case Prefetch(tensor, address):
                 result.append(Prefetch(tensor, change(address)))
             case If(condition, inner):
@@ -224,13 +236,6 @@ def rewrite_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
             case _:
                 result += nested(statement, rewrite_expressions(statement.body, change))
     return tuple(result)
-
-
-def _keeps_value(store: Stmt) -> bool:
-    match store:
-        case Store(tensor, indices, Load(source, source_indices)):
-            return source is tensor and source_indices == indices
-    return False
 
 
 def _lines(body: Body, depth: int) -> Iterator[str]:

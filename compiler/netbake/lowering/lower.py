@@ -33,6 +33,7 @@ def lowering_passes() -> Sequence[tuple[int, Pass]]:
         (1, flatten_storage),
         (2, split_tails),
         (2, partition_loops),
+        (2, vectorize_loops),  # those that unrolling will not change, once and not in every copy
         (2, unroll_loops),  # after partition_loops, so that the tests inside a tile fold
         (2, vectorize_loops),  # after unroll_loops, so that the length of each tail is known
         (3, legalize),

@@ -39,8 +39,7 @@ def _expand_halves(function: LoopFunction, target: Target) -> LoopFunction:
         is_native = "float16" in (node.dtype, node.args[0].dtype) and target.converts_float16
         return None if is_native else halves.in_integers(node)
 
-    # Few kernels have any, and looking is quicker than rewriting.
-    if not any(node.dtype in dtypes.HALVES for node in ir.nodes(function.body)):
+    if not any(node.dtype in dtypes.HALVES for node in function.nodes):
         return function
     return function.with_body(ir.rewrite_expressions(function.body, rewriter(rule)))
 
@@ -54,8 +53,7 @@ def _spell_roundings(function: LoopFunction, target: Target) -> LoopFunction:
                 return fixed_point.spelled(node, target)
         return None
 
-    names = {node.name for node in ir.nodes(function.body) if isinstance(node, Op)}
-    if names.isdisjoint(["rint_small", *fixed_point.PRIMITIVES]):
+    if not function.uses({"rint_small", *fixed_point.PRIMITIVES}):
         return function
     return function.with_body(ir.rewrite_expressions(function.body, rewriter(rule)))
 
@@ -97,7 +95,7 @@ def _mask_tails(function: LoopFunction, target: Target) -> LoopFunction:
     local = {s.tensor for s in statements if isinstance(s, Allocate) and s.offset is None}
     masked = {
         (access.tensor, access.width)
-        for access in (*statements, *ir.nodes(function.body))
+        for access in (*statements, *function.nodes)
         if isinstance(access, Load | Store) and access.width.bit_count() >= MIN_MASKED_PIECES
         if access.tensor not in local and dtypes.size_of(access.tensor.dtype) >= 4
     }

@@ -5,37 +5,52 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from netbake.lowering import ir
-from netbake.lowering.ir import Body, For, If, LoopFunction, Stmt, Store
+from netbake.lowering.ir import Body, For, If, LoopFunction, Prefetch, Stmt, Store
 from netbake.schedule.state import LoopKind
 from netbake.te import arithmetic, index
 from netbake.te.dtypes import INDEX, SIGNED
-from netbake.te.expr import Expr, Load, Op, Var
+from netbake.te.expr import Expr, Load, Lookup, Op, Var
 from netbake.te.rewrite import substitute, substituter
 from netbake.te.tensor import Tensor
 from netbake.te.view import View
 
 
 def vectorize_loops(function: LoopFunction) -> LoopFunction:
-    vectorizer = _Vectorizer(function.views)
-    body = ir.rewrite_statements(function.body, vectorizer.vectorized)
-    return function.with_body(ir.rewrite_statements(body, vectorizer.lone_dot))
+    return function.with_body(_Vectorizer(function.views).vectorized(function.body, is_unrolled=False))
+
+
+def _is_plain(loop: For) -> bool:
+    """Whether its counter only moves addresses and ends a tail, so that all unrolled copies vectorise alike."""
+    body = loop.body
+    if len(body) == 1 and isinstance(body[0], If) and body[0].condition.variables == {loop.var}:
+        body = body[0].body
+    if loop.kind is LoopKind.DOT or len(body) != 1 or not isinstance(body[0], Store):
+        return False
+    users = (node for node in ir.nodes(body) if isinstance(node, Op | Lookup))
+    return not any(child.dtype == INDEX and loop.var in child.variables for node in users for child in node.children)
 
 
 class _Vectorizer:
     def __init__(self, views: Mapping[Tensor, View]) -> None:
         self.views = views
 
-    def vectorized(self, statement: Stmt) -> Body | None:
-        match statement:
-            case For(var, LoopKind.VECTORIZED, body):
-                return self.vector_loop(var, body)
-        return None
-
-    def lone_dot(self, statement: Stmt) -> Body | None:
-        match statement:
-            case For(step, LoopKind.DOT, body):
-                return self.dot_loop(index.counter("lane", 1), step, body)
-        return None
+    def vectorized(self, body: Body, is_unrolled: bool) -> Body:
+        """Inside a loop that is still to be unrolled, only the plain ones."""
+        result: list[Stmt] = []
+        for statement in body:
+            match statement:
+                case Store() | Prefetch():
+                    result.append(statement)
+                case For(_, LoopKind.VECTORIZED | LoopKind.DOT) if is_unrolled and not _is_plain(statement):
+                    result.append(statement)
+                case For(var, LoopKind.VECTORIZED, inner):
+                    result += self.vector_loop(var, inner)
+                case For(step, LoopKind.DOT, inner):
+                    result += self.dot_loop(index.counter("lane", 1), step, inner)
+                case _:
+                    unrolls = isinstance(statement, For) and statement.kind is LoopKind.UNROLLED
+                    result += ir.nested(statement, self.vectorized(statement.body, is_unrolled or unrolls))
+        return tuple(result)
 
     def vector_loop(self, var: Var, body: Body) -> Body:
         match body:
@@ -49,7 +64,7 @@ class _Vectorizer:
                 return self.guarded(var, condition, inner)
             case [For(step, LoopKind.DOT, inner)]:
                 return self.dot_loop(var, step, inner)
-        return ir.loop(var, LoopKind.SERIAL, body)
+        return ir.loop(var, LoopKind.SERIAL, self.vectorized(body, is_unrolled=False))
 
     def guarded(self, var: Var, condition: Expr, body: Body) -> Body:
         answers = [substitute(condition, {var: index.constant(lane)}) for lane in range(var.extent)]
@@ -62,7 +77,7 @@ class _Vectorizer:
             return ir.when(answers[live[0]], self.vector_loop(short, shifted))
         # Only the run can tell which lanes exist: take them all at once if it can, and else one by one.
         every_lane = arithmetic.all_of(dict.fromkeys(answers))
-        one_by_one = ir.loop(var, LoopKind.SERIAL, (If(condition, body),))
+        one_by_one = ir.loop(var, LoopKind.SERIAL, self.vectorized((If(condition, body),), is_unrolled=False))
         return (*ir.when(every_lane, self.vector_loop(var, body)), *ir.when(~every_lane, one_by_one))
 
     def dot_loop(self, var: Var, step: Var, body: Body) -> Body:

@@ -76,7 +76,7 @@ class _Writer:
                 return Load(self.buffers[node.tensor], _in_buffer(source, node.indices), 1)
             return None
 
-        return rewrite(expr, rule)
+        return rewrite(expr, rule, only_data=True)
 
     def store(self, stage: Stage, total: Expr | None = None) -> Store:
         output, value = stage.block.output, self.in_buffers(stage.result(total))

@@ -179,14 +179,17 @@ def _runnable(leaf: Any) -> Any:
     return Code(f"float('{leaf}')") if isinstance(leaf, float) and not math.isfinite(leaf) else leaf
 
 
+_NUMPY_TYPES = np.ndarray, np.generic
+
+
 def map_leaves(argument: Argument, convert: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
     """A converted copy, in which sequences are lists and numbers are Python's own, as they will be after JSON."""
-    if isinstance(argument, np.ndarray | np.generic):
-        argument = argument.tolist()
-    if type(argument) in (list, tuple, range):
+    if (kind := type(argument)) in (list, tuple, range):
         return [map_leaves(item, convert) for item in argument]
-    if type(argument) in (dict, MappingProxyType):
+    if kind in (dict, MappingProxyType):
         return {key: map_leaves(item, convert) for key, item in argument.items()}
+    if isinstance(argument, _NUMPY_TYPES):
+        return map_leaves(argument.tolist(), convert)
     return convert(argument)
 
 

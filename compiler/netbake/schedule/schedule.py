@@ -39,6 +39,7 @@ class Schedule:
         self.state = State(function)
         self.trace = Trace()
         self.random = random.Random(int(seed))
+        self.changes = 0  # counts the instructions that may have changed the state
         self._meanings: dict[Handle, Any] = {}
         self._running: list[InstructionKind] = []
 
@@ -185,6 +186,7 @@ class Schedule:
             raise
         finally:
             self._running.pop()
+            self.changes += not kind.is_pure
             self.trace = trace
         trace.append(Instruction(kind, inputs, attributes, results), decision)
         return map_leaves(results)

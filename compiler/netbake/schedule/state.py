@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -98,7 +99,7 @@ class Stage:
         if reduction is None:
             return substitute(body.result if isinstance(body, Update) else body, self.values)
         # `total` is already in terms of loops, which may be named like axes, so it goes in after the substitution.
-        stand_in = Load(Tensor("total", (), reduction.dtype), (), 1)
+        stand_in = _stand_in(reduction.dtype)
         total = identity(reduction.combiner, reduction.dtype) if total is None else total
         return replace(substitute(replace(body, reduction, stand_in), self.values), stand_in, total)
 
@@ -145,6 +146,11 @@ class Stage:
         self.values = {axis: in_new_loops(value) for axis, value in self.values.items()}
         self.guards = [in_new_loops(guard) for guard in self.guards]
         self.is_untouched = False
+
+
+@functools.cache
+def _stand_in(dtype: str) -> Load:
+    return Load(Tensor("total", (), dtype), (), 1)
 
 
 class State:

@@ -22,12 +22,17 @@ def const(value: float, dtype: str) -> Expr:
     if isinstance(value, Size):
         return cast(value.expr, dtype)
     if dtype in FLOATS:
-        with np.errstate(over="ignore"):
-            return Const(float(np.asarray(float(value)).astype(dtypes.to_numpy(dtype))), dtype)
+        return Const(_rounded(float(value), dtype) if value else float(value), dtype)  # a cache takes -0.0 for 0.0
     low, high = dtypes.limits(dtype)
     if not low <= value <= high or value != int(value):
         raise NetbakeError(f"{value} is not a value of type {dtype}")
     return Const(bool(value) if dtype == "bool" else int(value), dtype)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _rounded(value: float, dtype: str) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.asarray(value).astype(dtypes.to_numpy(dtype)))
 
 
 def as_expr(value: Expr | float) -> Expr:
@@ -58,9 +63,18 @@ def _unify(name: str, operands: Sequence[Expr | float]) -> list[Expr]:
 
 def call(name: str, *operands: Any) -> Any:
     """Applies a primitive to expressions and numbers, or to every element of tensors."""
+    are_indices = True
     for operand in operands:
-        if isinstance(operand, Operand) and not isinstance(operand, Expr):
+        if isinstance(operand, Expr):
+            are_indices &= not operand.reads_data
+        elif isinstance(operand, Operand):
             return operand._apply(name, *operands)
+        else:
+            are_indices &= type(operand) is int
+    return (_remembered_call if are_indices else _call)(name, *operands)
+
+
+def _call(name: str, *operands: Any) -> Any:
     if name == "cast":
         return cast(*operands)
     if name == "select":
@@ -79,6 +93,8 @@ def call(name: str, *operands: Any) -> Any:
     return make(name, args, "bool" if name in semantics.COMPARISONS else dtype)
 
 
+# Every schedule works out the same subscripts and tests.
+_remembered_call = functools.lru_cache(maxsize=1 << 12)(_call)
 # Set here, so that the module of the nodes need not import the one that simplifies them.
 Expr._apply = staticmethod(call)  # type: ignore[assignment]
 

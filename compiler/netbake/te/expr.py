@@ -44,8 +44,10 @@ class Expr(Interned, Operand["Expr"]):
     def _derived(self) -> dict[str, Any]:
         children, variables, dims, reads_data, is_traced = self._children(), _NONE, _NONE, False, False
         for child in children:
-            variables = variables | child.variables if variables else child.variables
-            dims = dims | child.dims if dims else child.dims
+            if not child.variables <= variables:
+                variables = child.variables if variables <= child.variables else variables | child.variables
+            if child.dims:
+                dims |= child.dims
             reads_data |= child.reads_data
             is_traced |= child.is_traced
         return {

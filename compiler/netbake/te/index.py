@@ -22,8 +22,11 @@ TRUE: Expr = Const(True, "bool")
 FALSE: Expr = Const(False, "bool")
 ZERO: Expr = Const(0, INDEX)
 
+# Scheduling and lowering ask the same of each index several times, and like kernels have many indices in common.
+_remembered = functools.lru_cache(maxsize=1 << 12)
 
-@functools.lru_cache(maxsize=4096)
+
+@_remembered
 def constant(value: int) -> Expr:
     return Const(int(value), INDEX)
 
@@ -69,7 +72,7 @@ def combine(terms: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
             kept.append((term, factor))
     if len(kept) > 1:  # a key prints its term, which takes long if that is a table's index, computed from data
         kept.sort(key=lambda item: (-abs(item[1]), item[0].sort_key))
-        if (joined := _join_digits(dict(kept))) is not None:
+        if any(term.children for term in total) and (joined := _join_digits(dict(kept))) is not None:
             return combine(joined, offset)
     if not kept:
         return constant(offset)
@@ -202,7 +205,7 @@ def tight_bounds(index: Expr) -> tuple[int, int]:
     return max(low, size_bounds(_end(index, False))[0]), min(high, size_bounds(_end(index, True))[1])
 
 
-@functools.lru_cache(maxsize=1 << 12)
+@_remembered
 def _end(index: Expr, is_upper: bool) -> Expr:
     """A bound for an index, as a size."""
     match index:
@@ -241,6 +244,7 @@ def _common_unit(index: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
     return None
 
 
+@_remembered
 def floordiv(index: Expr, divisor: int) -> Expr:
     whole, rest = _divide_terms(index, divisor)
     if rest.bounds[1] < divisor:
@@ -260,6 +264,7 @@ def floordiv(index: Expr, divisor: int) -> Expr:
     return combine([(whole, 1), (quotient, 1)])
 
 
+@_remembered
 def mod(index: Expr, divisor: int) -> Expr:
     _, rest = _divide_terms(index, divisor)
     if rest.bounds[1] < divisor:
@@ -281,6 +286,7 @@ def extreme(name: str, a: Expr, b: Expr) -> Expr:
     return Op(name, (a, b), INDEX)
 
 
+@_remembered
 def nonnegative(index: Expr) -> Expr:
     """`index >= 0`, the one form that comparisons of indices take."""
     low, high = tight_bounds(index)
@@ -296,6 +302,7 @@ def nonnegative(index: Expr) -> Expr:
             return Op("nonnegative", (combine(reduced, offset),), "bool")
 
 
+@_remembered
 def stride(index: Expr, var: Var) -> int | None:
     """How far `index` moves when `var` grows by one, or None if that varies, within a run or between runs."""
     terms, _ = parts(index)

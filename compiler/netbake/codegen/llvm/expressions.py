@@ -64,13 +64,15 @@ class Expressions:
         self.named: dict[Tensor | Expr, Value] = {}  # pointers, counters and scalar arguments
         self._positions: dict[object, Value] = {}  # what counters alone decide
         self._anchors: dict[object, tuple[int, Value]] = {}
-        self._data: dict[Expr, Value] = {}
+        self._data: dict[object, Value] = {}
         self._states: dict[Tensor, str] = {}  # a name for the contents of each tensor that has been written
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """What is computed in a branch or a loop is not there after it."""
-        saved = dict(self.named), dict(self._positions), dict(self._anchors), dict(self._data)
+        saved = self.named, self._positions, self._anchors, self._data
+        self.named, self._positions = dict(self.named), dict(self._positions)
+        self._anchors, self._data = dict(self._anchors), dict(self._data)
         yield
         self.named, self._positions, self._anchors, self._data = saved
 
@@ -81,23 +83,26 @@ class Expressions:
         """Later reads of these must not move before this place."""
         state = self.code.mark()
         for tensor in tensors:
-            self._states |= dict.fromkeys(self.aliased if tensor in self.aliased else [tensor], state)
+            for changed in self.aliased if tensor in self.aliased else (tensor,):
+                self._states[changed] = state
 
     def value(self, expr: Expr, lanes: int = 1) -> Value:
         """The value of `expr`, broadcast to `lanes` if it is a scalar."""
-        if expr in self.named:
-            result = self.named[expr]
-        elif isinstance(expr, Const):
-            result = self.module.number(expr.value, expr.dtype)
-            return Value(vector_of(result.type, lanes), f"splat ({result})") if lanes > 1 else result
-        elif (known := (self._data if expr.reads_data else self._positions).get(expr)) is not None:
-            result = known
-        else:
-            result = self._compute(expr)
-            (self._data if expr.reads_data else self._positions)[expr] = result
+        known = self._data if expr.reads_data else self._positions
+        if (result := known.get(expr) or self.named.get(expr)) is None:
+            if isinstance(expr, Const):
+                result = self.module.number(expr.value, expr.dtype)
+                return Value(vector_of(result.type, lanes), f"splat ({result})") if lanes > 1 else result
+            result = known[expr] = self._read(expr) if isinstance(expr, Load) else self._compute(expr)
         return self.code.broadcast(result, lanes) if expr.lanes < lanes else result
 
     def pointer(self, tensor: Tensor, address: Expr) -> Value:
+        known = self._data if address.reads_data else self._positions
+        if (result := known.get((tensor, address))) is None:
+            result = known[tensor, address] = self._pointer(tensor, address)
+        return result
+
+    def _pointer(self, tensor: Tensor, address: Expr) -> Value:
         """The elements of a tile differ by constants, so they share the rest of their address."""
         element, (terms, offset) = self.module.type_of(tensor.dtype, in_memory=True), index.parts(address)
         key = (tensor, *terms.items())
@@ -126,6 +131,12 @@ class Expressions:
     def lane(self, vector: Value, number: int) -> Value:
         return self.code.let(vector.type.split(" x ")[1][:-1], f"extractelement {vector}, i32 {number}")
 
+    def _read(self, load: Load) -> Value:
+        tensor, width = load.tensor, load.width
+        pointer, is_masked = self.pointer(tensor, *load.indices), (tensor, width) in self.masked
+        state = self._states.get(tensor, "as given")
+        return self._from_memory(memory.load(self.code, tensor.dtype, pointer, width, is_masked, state), load)
+
     def _compute(self, expr: Expr) -> Value:
         match expr:
             case Affine(terms, offset):
@@ -135,10 +146,6 @@ class Expressions:
                     part = part if factor == 1 else self.code.let(part.type, f"mul nsw {part}, {factor}")
                     total = part if total.name == "0" else self.code.let(part.type, f"add nsw {part}, {total.name}")
                 return total
-            case Load(tensor, (address,), width):
-                pointer, is_masked = self.pointer(tensor, address), (tensor, width) in self.masked
-                state = self._states.get(tensor, "as given")
-                return self._from_memory(memory.load(self.code, tensor.dtype, pointer, width, is_masked, state), expr)
             case Lookup(_, dtype, position):
                 element = self.module.type_of(dtype, in_memory=True)
                 entry = self.code.offset(self.module.table(expr), element, self.value(position))

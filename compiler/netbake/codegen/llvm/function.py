@@ -162,7 +162,7 @@ class FunctionText:
 
     def declared_call(self, result_type: str, symbol: str, args: Sequence[Value], flags: str = "") -> str:
         self.module.declare(symbol, f"declare {result_type} @{symbol}({', '.join([arg.type for arg in args])})")
-        return f"call {flags}{result_type} @{symbol}({', '.join(map(str, args))})"
+        return f"call {flags}{result_type} @{symbol}({', '.join(map(' '.join, args))})"
 
     def call(self, result_type: str, symbol: str, args: Sequence[Value], flags: str = "") -> Value:
         """Calls a function of another object, or an intrinsic. One of those that gives a value must do no more."""

@@ -89,7 +89,7 @@ class _Kernel:
             case _:
                 with self.exprs.scope():
                     self.compound(statement)
-        self.exprs.note_writes(written((statement,)))
+        self.exprs.note_writes([statement.tensor] if isinstance(statement, Store) else written((statement,)))
 
     def compound(self, statement: For | If | Let | Allocate) -> None:
         code, exprs = self.code, self.exprs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from netbake.te.expr import Lookup
 # Without the widths LLVM halves 512-bit vectors on Intel; "no-builtins" keeps loops as loops.
 _ATTRIBUTES = 'nounwind "no-builtins" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 _LEAST_WINS = 8  # how a module flag merges
+_TYPES = {dtype: "i" + dtype.rpartition("t")[2] for dtype in (*dtypes.INTEGERS, *dtypes.HALVES)}
+_TYPES |= {"bool": "i8", "float32": "float", "float64": "double"}
 
 
 class Value(NamedTuple):
@@ -33,6 +36,7 @@ def vector_of(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@functools.cache
 def overload_for(dtype: str, lanes: int) -> str:
     """How the name of an intrinsic gives a type, as in "v8f32"."""
     element = f"{'f' if dtype in dtypes.FLOATS else 'i'}{8 * dtypes.size_of(dtype)}"
@@ -44,6 +48,7 @@ class ModuleText:
         self.target = target
         self.size_type = f"i{llvm.pointer_bits(target.machine)}"
         self.is_wasm = target.architecture.startswith("wasm")
+        self._types = {**_TYPES, dtypes.INDEX: self.size_type}
         self.definitions: list[str] = []
         self._declarations: dict[str, str] = {}
         self._constants: dict[str, str] = {}
@@ -51,11 +56,7 @@ class ModuleText:
 
     def type_of(self, dtype: str, *, in_memory: bool = False) -> str:
         """16-bit floats are only ever moved, so they go as integers."""
-        if dtype == dtypes.INDEX:
-            return self.size_type
-        if dtype == "bool" and not in_memory:
-            return "i1"
-        return {"float32": "float", "float64": "double"}.get(dtype, f"i{8 * dtypes.size_of(dtype)}")
+        return "i1" if dtype == "bool" and not in_memory else self._types[dtype]
 
     def number(self, value: float, dtype: str, *, in_memory: bool = False) -> Value:
         if dtype in dtypes.HALVES:
