@@ -32,8 +32,8 @@ def convolution(rng):
     pads = [rng.randrange(min(taps, 3)) for taps in kernel * 2]
     space = [taps + rng.choice([0, 3, 6] if rank == 3 else [0, 1, 9, 14, 41]) for taps in kernel]
     depth, channels, has_first, has_last = (
-        rng.choice([3, 8, 10, 34]),
-        rng.choice([8, 13, 33, 72]),
+        rng.choice([3, 8, 10, 34, 107]),
+        rng.choice([8, 13, 22, 33, 72]),
         *rng.choices([0, 1, 1], k=2),
     )
     layers = [(depth, [1] * rank, {})] * has_first + [(channels, kernel, {"pads": pads, "strides": [stride] * rank})]
@@ -83,6 +83,7 @@ def test_an_algorithm_gives_the_direct_result(monkeypatch, layer, wanted, seed):
 
     monkeypatch.setattr("netbake.plan.scheduling.choose_algorithm", choose)
     monkeypatch.setattr("netbake.autoschedule.strassen.MIN_SIDE", 4)
+    monkeypatch.setattr("netbake.autoschedule.winograd.LARGE_IMAGE", seed % 2)
     monkeypatch.setattr("netbake.scopes.is_extended", lambda: True)  # which keeps these plans out of the step cache
     while not any(wanted(algorithm.name) for algorithm in taken):
         (model, inputs), key = layer(rng), rng.choice(["avx512", "avx2", "sse", "neon"])
