@@ -9,6 +9,7 @@ from netbake.passes.codec import to_json
 from netbake.passes.optimize import optimize
 from netbake.run.model import compile_imported
 from netbake.scopes import isolated
+from netbake.te.analysis import is_weighted
 from support.onnx_graphs import assert_matches_onnxruntime, imported, noise, parse, run_compiled
 
 NORM = {"scale": noise(16), "shift": noise(16, seed=1), "mean": noise(16, seed=2), "var": np.abs(noise(16, seed=3))}
@@ -174,6 +175,39 @@ def test_a_product_comes_before_the_upsampling_of_its_input(parts):
     products = [block for kernel in kernels for block in kernel.blocks if block.reduction is not None]
     assert [(x.output.size, x.reduction.axes[0].extent) for x in products] == [(2 * 16 * 15, 17), (2 * 16 * 90, 7)]
     assert len(kernels) == 3  # and a copy of `fine`
+
+
+@pytest.mark.parametrize(
+    ("parts", "products"),
+    [
+        ("up", [(15, 17)]),
+        ("up, fine, more", [(15, 17), (6, 20), (90, 7)]),
+        ("more, up", [(6, 20), (15, 17)]),
+        ("fine, up, fine", [(90, 31)]),
+    ],
+)
+def test_a_product_comes_before_interpolation_too(parts, products):
+    text = f"""g (float[1,17,3,5] coarse, float[1,20,2,3] coarser, float[1,7,6,15] fine) => (y) {{
+        up = Resize<mode="linear">(coarse, , scales)  more = Resize<mode="cubic">(coarser, , more_scales)
+        all = Concat<axis=1>({parts})  c = Conv(all, w, b)  y = Relu(c) }}"""
+    inputs = {"coarse": noise(1, 17, 3, 5), "coarser": noise(1, 20, 2, 3), "fine": noise(1, 7, 6, 15)}
+    weights = {"w": noise(16, sum(depth for _, depth in products), 1, 1), "b": noise(16)}
+    kernels = kernels_of(text, inputs, scales=np.float32([1, 1, 2, 3]), more_scales=np.float32([1, 1, 3, 5]), **weights)
+    sums = [block for kernel in kernels for block in kernel.blocks if is_weighted(block, kernel.constants)]
+    assert [(x.output.size // 16, x.reduction.axes[0].extent) for x in sums] == products
+
+
+def test_an_upsampled_tensor_that_others_need_stays():
+    text = """g (float[1,17,3,5] x) => (y, z) {
+        up = Resize<mode="linear">(x, , scales)  y = Conv(up, w)  z = GlobalMaxPool(up) }"""
+    kernels = kernels_of(text, {"x": noise(1, 17, 3, 5)}, scales=np.float32([1, 1, 2, 3]), w=noise(16, 17, 1, 1))
+    assert "coarse" not in str(kernels)
+
+
+def test_a_product_with_upsampled_weights_is_still_a_recipe():
+    text = 'g (float[1,16,6,15] x) => (y) { up = Resize<mode="linear">(c, , scales)  p = Conv(up, w)  y = Add(x, p) }'
+    constants = {"c": noise(1, 17, 3, 15), "scales": np.float32([1, 1, 2, 1]), "w": noise(16, 17, 1, 1)}
+    assert len(kernels_of(text, {"x": noise(1, 16, 6, 15)}, **constants)) == 1
 
 
 def test_a_tensor_that_is_split_and_joined_again_is_made_in_place():
