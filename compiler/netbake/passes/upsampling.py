@@ -49,10 +49,9 @@ def multiply_before_upsampling(program: Program) -> None:
         axes = {_summed_axis(program, reader, whole) for reader in readers}
         if len(axes) != 1 or (axis := axes.pop()) is None or whole in program.results or whole in program.subviews:
             continue
-        private = (
-            x for x in pieces.get(whole, [(whole, [0] * whole.ndim)]) if x[0] is whole or not program.readers(x[0])
-        )
-        found = (_part(program, whole, piece, offset, axis) for piece, offset in private)
+        private = [(piece, offset) for piece, offset in pieces[whole] if not program.readers(piece)]
+        sources = private if pieces[whole] else [(whole, [0] * whole.ndim)]
+        found = (_part(program, whole, piece, offset, axis) for piece, offset in sources)
         parts, rest = _at_the_ends([part for part in found if part], whole.shape[axis])
         if parts:
             dropped = [step.block.output for part in parts for step in part.steps]
