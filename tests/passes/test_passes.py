@@ -210,6 +210,26 @@ def test_a_product_with_upsampled_weights_is_still_a_recipe():
     assert len(kernels_of(text, {"x": noise(1, 16, 6, 15)}, **constants)) == 1
 
 
+@pytest.mark.parametrize("token", [0, 4, -1])
+def test_only_the_token_that_is_taken_is_computed_in_the_last_layer(token):
+    text = """g (float[2,9,8] x) => (y) {
+        q = MatMul(x, u)  k = MatMul(x, v)  t = Transpose<perm=[0,2,1]>(k)  s = MatMul(q, t)  p = Softmax(s)
+        a = MatMul(p, x)  r = Add(a, x)  h = MatMul(r, w)  y = Gather<axis=1>(h, token) }"""
+    weights = {"u": noise(8, 8), "v": noise(8, 8, seed=1), "w": noise(8, 5), "token": np.array(token)}
+    kernels = kernels_of(text, {"x": noise(2, 9, 8)}, **weights)
+    products = [block for kernel in kernels for block in kernel.blocks if is_weighted(block, kernel.constants)]
+    assert [block.output.size for block in products] == [2 * 8, 2 * 9 * 8, 2 * 5]
+
+
+def test_a_crop_reaches_back_through_windows_and_their_padding():
+    text = """g (float[1,3,40] x) => (y) {
+        a = Conv<pads=[2,0]>(x, u)  r = Relu(a)  b = Conv<pads=[4,0], dilations=[2]>(r, v)
+        y = Slice(b, start, end, axis) }"""
+    places = {"start": np.array([-2]), "end": np.array([40]), "axis": np.array([2])}
+    kernels = kernels_of(text, {"x": noise(1, 3, 40)}, u=noise(4, 3, 3), v=noise(5, 4, 3), **places)
+    assert [kernel.blocks[-1].output.size for kernel in kernels] == [4 * 6, 5 * 2]
+
+
 def test_a_tensor_that_is_split_and_joined_again_is_made_in_place():
     text = """g (float[1,4,3,5] x) => (y) {
         c = Conv(x, w)  a, b = Split<axis=1, num_outputs=2>(c)  e = Exp(b)  y = Concat<axis=1>(a, b, e) }"""

@@ -8,6 +8,7 @@ from netbake.graph.ir import Graph
 from netbake.passes.aliasing import drop_copies, split_concatenations, update_in_place
 from netbake.passes.batch_norm import fold_batch_norm
 from netbake.passes.constants import fold_constants
+from netbake.passes.cropping import crop_to_reads
 from netbake.passes.dequantization import sink_dequantization
 from netbake.passes.fusion import fuse_epilogues, fuse_prologues, inline_maps, inline_rearrangements, inline_views
 from netbake.passes.kernels import Kernels, cut_kernels
@@ -26,6 +27,7 @@ GRAPH_PASSES = (
     sink_dequantization,  # early, while each operator's formula is still a block of its own
     drop_unused,
     fold_constants,
+    crop_to_reads,  # before inline_views, since cropped padding may be just a view
     inline_views,
     drop_unused,  # a slice may have been the only reader of part of a concatenation
     inline_rearrangements,
