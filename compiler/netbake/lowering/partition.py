@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 
 from netbake.lowering import ir
-from netbake.lowering.ir import Body, For, Let, LoopFunction, Prefetch, Stmt, Store
+from netbake.lowering.ir import Allocate, Body, For, If, Let, LoopFunction, Prefetch, Stmt, Store
 from netbake.lowering.ranged import leading_tests, upper_tests
 from netbake.schedule.state import LoopKind
 from netbake.te import arithmetic, dtypes, index
@@ -40,13 +40,10 @@ def _cuts(loop: For) -> list[int]:
     """The iterations at which some test changes its answer, with both ends."""
     if loop.kind.is_in_registers:
         return []
-    statements = list(ir.walk((loop,)))
-    kinds = {inner.var: inner.kind for inner in statements if isinstance(inner, For)}
+    kinds = {inner.var: inner.kind for inner in ir.walk((loop,)) if isinstance(inner, For)}
     tile = {var for var, kind in kinds.items() if kind.is_in_registers}
-    exprs = {expr for statement in statements for expr in ir.expressions(statement) if loop.var in expr.variables}
-    tested = {value for expr in exprs for node in expr.walk() if (value := _tested(node)) is not None}
     cuts, last = {0, loop.var.extent}, loop.var.extent
-    for value in tested:
+    for value in _tested_in(loop.body, loop.var):
         step = index.stride(value, loop.var)
         # Peeling would not settle a test that also depends on a quotient of other loops.
         is_linear = all(isinstance(term, Var) for term in index.parts(value)[0])
@@ -56,6 +53,12 @@ def _cuts(loop: For) -> list[int]:
             first, end = sorted(min(max(turn, 0), last) for turn in turns)
             cuts.update(range(first, end + 1) if end - first <= MAX_PEELED else (first, end))
     return sorted(cuts) if len(cuts) <= MAX_PIECES + 1 else []
+
+
+def _tested_in(body: Body, var: Var) -> set[Expr]:
+    exprs = {expr for statement in ir.walk(body) for expr in ir.expressions(statement) if var in expr.variables}
+    values = (_tested(node) for expr in exprs for node in expr.walk() if var in node.variables)
+    return {value for value in values if value is not None}
 
 
 def _tested(node: Expr) -> Expr | None:
@@ -69,18 +72,36 @@ def _tested(node: Expr) -> Expr | None:
 
 
 def _pieces(loop: For, cuts: list[int]) -> Body:
+    if loop.kind is LoopKind.PARALLEL or _has_untested_nest(loop, loop.body):
+        # Threads share one loop, and a nest with no border needs no copies. So each iteration picks its piece.
+        limit = arithmetic.all_of(upper_tests(leading_tests(loop.body)[0], loop.var))
+        return ir.loop(loop.var, loop.kind, ir.when(limit, _picked(loop, loop.body)))
     pieces: list[Stmt] = []
-    limit = arithmetic.all_of(upper_tests(leading_tests(loop.body)[0], loop.var))
-    for number, (first, end) in enumerate(itertools.pairwise(cuts)):
-        is_parallel = loop.kind is LoopKind.PARALLEL
-        var = index.counter(f"{loop.var.name}.{number}" if is_parallel else loop.var.name, end - first)
+    for first, end in itertools.pairwise(cuts):
+        var = index.counter(loop.var.name, end - first)
         body = ir.rewrite_expressions(loop.body, substituter({loop.var: var + first}))
-        if is_parallel:
-            # Threads share one loop, so each iteration picks its piece.
-            piece = ir.nested(Let(var, loop.var - first, ()), _partition(body))
-            pieces += ir.when((loop.var >= first) & (loop.var < end), piece)
-        else:
-            pieces += _partition(ir.loop(var, loop.kind, body))  # settling one test may have made another linear
-    if loop.kind is LoopKind.PARALLEL:
-        return ir.loop(loop.var, loop.kind, ir.when(limit, tuple(pieces)))
+        pieces += _partition(ir.loop(var, loop.kind, body))  # settling one test may have made another linear
     return tuple(pieces)
+
+
+def _picked(loop: For, body: Body) -> Body:
+    if len(cuts := _cuts(For(loop.var, loop.kind, body))) <= 2:
+        return _partition(body)
+    if _has_untested_nest(loop, body):
+        if len(body) == 1 and isinstance(body[0], Allocate | If):
+            return ir.nested(body[0], _picked(loop, body[0].body))
+        return tuple(piece for statement in body for piece in _picked(loop, (statement,)))
+    pieces: list[Stmt] = []
+    for number, (first, end) in enumerate(itertools.pairwise(cuts)):
+        var = index.counter(f"{loop.var.name}.{number}", end - first)
+        piece = _partition(ir.rewrite_expressions(body, substituter({loop.var: var + first})))
+        pieces += ir.when((loop.var >= first) & (loop.var < end), ir.nested(Let(var, loop.var - first, ()), piece))
+    return tuple(pieces)
+
+
+def _has_untested_nest(loop: For, body: Body) -> bool:
+    """Whether one of several statements has plain loops, and no test that the loop's counter changes."""
+    if len(body) == 1:
+        return isinstance(body[0], Allocate | If) and _has_untested_nest(loop, body[0].body)
+    nests = [x for x in body if any(isinstance(y, For) and not y.kind.is_in_registers for y in ir.walk((x,)))]
+    return len(nests) > 1 and not all(_tested_in((nest,), loop.var) for nest in nests)
