@@ -125,7 +125,7 @@ def test_the_c_compiler_and_its_flags_count_only_where_it_runs(project, steps, s
     project.write("settings.h", "#define NETBAKE_MOST_FUNCS 3\n")
     assert steps() == []
     assert [name for name, data in contents("out").items() if data != before[name]] == ["libnetbake.a"]
-    assert [line.split()[1] for line in shell(in_c).splitlines()] == ["params", "entry", "codegen", "codegen"]
+    assert [line.split()[1] for line in shell(in_c).splitlines()] == ["entry", "codegen", "codegen"]
 
 
 def test_a_cached_step_warns_again(project, shell):
