@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netbake.errors import NetbakeError
 from netbake.passes.kernels import Kernels
-from netbake.plan.params import check_linkable
+from netbake.plan.params import check_storage
 from netbake.plan.plan import Plan
 from netbake.te import Tensor
 
@@ -20,7 +20,7 @@ class Budgets(NamedTuple):
 
 
 def check_budgets(model: Kernels, plan: Plan, budgets: Budgets) -> None:
-    check_linkable(plan.params_bytes, plan.storage, plan.variants[0].target)
+    check_storage(plan.params_bytes, plan.storage, plan.variants[0].target)
     max_arena_bytes, max_param_bytes = budgets
     if max_arena_bytes is not None and plan.arena_bytes > max_arena_bytes:
         outputs = model.input_count + model.state_count

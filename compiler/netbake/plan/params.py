@@ -103,7 +103,7 @@ class ParamLayout:
         return tuple(params)
 
 
-def check_linkable(size: int, storage: Storage, target: Target) -> None:
+def check_storage(size: int, storage: Storage, target: Target) -> None:
     """`size` is the bytes of all the parameters."""
     limit = _REACH.get(target.architecture, _USUAL_REACH) - _LEFT_FOR_THE_PROGRAM
     if not storage.is_external and size > limit:
