@@ -40,7 +40,7 @@ OUTPUTS = {
     "new": "t_new",
     "net_inputs": "net_inputs",
     "a b": "a_b",
-    "%s{0}@x": "_s_0__x",
+    "%s{0}@x%v99": "_s_0__x_v99",
     "NET_STATE_BYTES": "t_NET_STATE_BYTES",
 }
 

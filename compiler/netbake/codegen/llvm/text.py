@@ -29,7 +29,7 @@ class Value(NamedTuple):
 
 def quoted(text: str | bytes) -> str:
     data = text.encode() if isinstance(text, str) else text
-    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in data) + '"'
+    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\%' else f"\\{b:02X}" for b in data) + '"'
 
 
 def vector_of(element: str, lanes: int) -> str:
