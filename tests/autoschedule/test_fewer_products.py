@@ -126,3 +126,14 @@ def test_ranged_images_multiply_less_too(project, threads):
         inputs = {"x": noise(1, 3, *shape)}
         [expected] = run_onnxruntime(model, inputs)
         np.testing.assert_allclose(compiled.run(inputs)["y"], expected, rtol=0, atol=3e-5 * np.abs(expected).max())
+
+
+def test_a_ranged_first_layer_pads_its_rows_once_and_not_for_each_point(project):
+    text = """g (float[1, 3, h, w] x) => (y) {
+        a = Conv<strides = [2, 2], pads = [3, 3, 3, 3]>(x, stem)
+        y = GlobalMaxPool(a)
+    }"""
+    path = project.write("net.onnx", parse(text, stem=noise(64, 3, 7, 7)).SerializeToString())
+    ranged, fixed = (netbake.compile(path, dims={"h": n, "w": n}, target="native -keys=avx2") for n in ("32..384", 224))
+    assert {model.report["kernels"][-2]["algorithm"] for model in (ranged, fixed)} == {"winograd4x1"}
+    assert ranged.report["code_bytes"] < 8 * fixed.report["code_bytes"]

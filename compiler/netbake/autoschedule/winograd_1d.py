@@ -20,6 +20,7 @@ from netbake.autoschedule.choices import even_size, sizes_around
 from netbake.autoschedule.nest import Nest
 from netbake.autoschedule.toom_cook import Transforms, fits, for_window
 from netbake.autoschedule.transformed import Offer, with_padding, with_sum
+from netbake.schedule.instruction import LoopHandle
 from netbake.schedule.schedule import Schedule
 from netbake.target import current_core
 from netbake.te import Expr, Function, index
@@ -84,12 +85,14 @@ def _make(function: Function, window: _Window, size: int) -> Algorithm:
     span, rest = len(matrices.inputs), [step for step in block.reduction.axes if step is not tap]
     i, roles = te.reduce_axis(span, name="i"), [var for var in (*rest, *block.axes) if var in weight.variables]
 
-    def point(*at: Expr) -> Expr:
-        tile, a = at[place : place + 2]
-        row = tile * size * stride + i
+    def padded(*at: Expr) -> Expr:
+        row = at[place] * size * stride + at[place + 1]
         pixel = with_padding(function, signal.tensor[(*at[:place], row, *at[place + 2 :])])
-        exists = row < (axis.size - 1) * stride + tap.extent
-        return te.sum(te.lookup(matrices.inputs, a, i, dtype="float32") * te.where(exists, pixel, 0), i)
+        return te.where(row < (axis.size - 1) * stride + tap.extent, pixel, 0)
+
+    def point(*at: Expr) -> Expr:
+        pixel = rows[(*at[: place + 1], i, *at[place + 2 :])]
+        return te.sum(te.lookup(matrices.inputs, at[place + 1], i, dtype="float32") * pixel, i)
 
     def kernel(a: Expr, *at: Expr) -> Expr:
         value = substitute(weight, dict(zip(roles, at, strict=True))).astype("float64")
@@ -101,8 +104,9 @@ def _make(function: Function, window: _Window, size: int) -> Algorithm:
         pixel[place : place + 1] = own[axis], a
         return te.sum(points[tuple(pixel)] * weights[(a, *(own.get(var, var) for var in roles))], rest)
 
-    shape = signal.tensor.shape
-    points = te.compute((*shape[:place], tiles, span, *shape[place + 1 :]), point, name="points")
+    shape = (*signal.tensor.shape[:place], tiles, span, *signal.tensor.shape[place + 1 :])
+    rows = te.compute(shape, padded, name="rows")
+    points = te.compute(shape, point, name="points")
     weights = te.compute((span, *(var.extent for var in roles)), kernel, name="weights")
     products = te.compute((span, *(tiles if x is axis else x.size for x in block.axes)), product, name="products")
     at = [x // size if x is axis else x for x in block.axes]
@@ -137,7 +141,7 @@ def _cycles(window: _Window, size: int) -> float:
 
 def _arrange(window: _Window, size: int, schedule: Schedule, goal: Goal) -> None:
     """A few tiles are transformed once. Then each panel of channels is multiplied and transformed back, in parts."""
-    *_, points, products, result = (stage.name for stage in schedule.state.stages)
+    *_, padded, points, products, result = (stage.name for stage in schedule.state.stages)
     last = Nest(schedule, result)
     *outputs, channel, point = last.stage.loops
     position = window.block.axes.index(window.axis)
@@ -175,3 +179,15 @@ def _arrange(window: _Window, size: int, schedule: Schedule, goal: Goal) -> None
     nest.reorder([*others, vector, point, source, lane])
     nest.unroll(point, source)
     nest.vectorize(lane)
+    _arrange_rows(Nest(schedule, padded), nest.handles[others[window.place]])
+
+
+def _arrange_rows(nest: Nest, tile: LoopHandle) -> None:
+    """Padding that cuts through vectors is tested lane by lane. A copy does that once, and not for every point."""
+    schedule, block = nest.schedule, nest.stage.block
+    if not any(node.is_choice and block.axes[-1] in node.children[0].variables for node in block.body.walk()):
+        schedule.compute_inline(schedule.get_block(nest.stage.name))
+        return
+    schedule.compute_at(schedule.get_block(nest.stage.name), tile)
+    nest = Nest(schedule, nest.stage.name)
+    nest.vectorize(nest.split(nest.stage.loops[-1], nest.lanes)[1])
