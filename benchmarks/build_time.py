@@ -41,7 +41,7 @@ SCONSTRUCT = """\
 import netbake
 
 env = Environment(tools=["default", netbake.tool])
-env.ModelLibrary(name="model", src="{src}", target="native")
+env.ModelLibrary(name="model", src="{src}", target={target!r})
 """
 
 console = Console(width=160, highlight=False, markup=False)
@@ -78,10 +78,10 @@ class Bench:
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
     @contextlib.contextmanager
-    def sources(self, write: Callable[[Path], str]) -> Iterator[Path]:
+    def sources(self, write: Callable[[Path], str], target: str | None = "native") -> Iterator[Path]:
         """A project for the model that `write` puts in its folder."""
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
-            Path(folder, "SConstruct").write_text(SCONSTRUCT.format(src=write(Path(folder))))
+            Path(folder, "SConstruct").write_text(SCONSTRUCT.format(src=write(Path(folder)), target=target))
             yield Path(folder)
 
     def run(self, command: Sequence[str | Path], folder: Path) -> Cost:
@@ -143,18 +143,20 @@ def no_op_builds(bench: Bench, models: Sequence[str]) -> Iterator[Row]:
         yield from times(f"{model.name}, no-op", ours, "one C file", theirs, limit=2)
 
 
-def large_builds(bench: Bench, megabytes: int) -> Iterator[Row]:
+def large_builds(bench: Bench, megabytes: int, models: Sequence[str]) -> Iterator[Row]:
     for kind, write in {".onnx": synthetic.large_onnx, ".safetensors": synthetic.large_safetensors}.items():
         with bench.sources(partial(write, megabytes=megabytes, tensors=3)) as sources:
             size, cost = (sources / f"model{kind}").stat().st_size, bench.run(SCONS, sources)
         yield Row(f"three tensors in {kind}, memory", cost.peak_bytes / 1e6, "the file", size / 1e6, "MB", limit=3)
     # A narrow layer's build stands for the interpreter and its libraries.
-    peaks = []
-    for channels in (32, 1536):
-        with bench.sources(partial(synthetic.wide_convolution, channels=channels)) as sources:
-            size = (sources / "model.onnx").stat().st_size
-            peaks.append(bench.run(SCONS, sources).peak_bytes)
-    yield Row("one Winograd layer, extra memory", (peaks[1] - peaks[0]) / 1e6, "the file", size / 1e6, "MB", limit=3)
+    with bench.sources(partial(synthetic.wide_convolution, channels=32), target=None) as sources:
+        least = bench.run(SCONS, sources).peak_bytes
+    writers = {"one Winograd layer": partial(synthetic.wide_convolution, channels=1536)}
+    writers |= {model.name: partial(copy_model, model.path) for model in map(subject, models)}
+    for name, write_model in writers.items():
+        with bench.sources(write_model, target=None) as sources:
+            size, extra = (sources / "model.onnx").stat().st_size, bench.run(SCONS, sources).peak_bytes - least
+        yield Row(f"{name}, all levels, extra memory", extra / 1e6, "the file", size / 1e6, "MB", limit=3)
 
 
 def deep_builds(bench: Bench, layers: int) -> Iterator[Row]:
@@ -201,7 +203,7 @@ def install_iree() -> Path:
 
 def main(
     parts: Annotated[list[Part] | None, typer.Argument(help="What to measure. The default is all of it.")] = None,
-    model: Annotated[list[str] | None, typer.Option(help="A name or an ONNX file, for cold and no-op.")] = None,
+    model: Annotated[list[str] | None, typer.Option(help="A name or an ONNX file, for all but depth.")] = None,
     rounds: Annotated[int, typer.Option(help="Turns for each cold build. No-ops get five times as many.")] = 3,
     megabytes: Annotated[int, typer.Option(help="The size of the large models.")] = 500,
     layers: Annotated[int, typer.Option(help="The depth of the deep models.")] = 2000,
@@ -214,7 +216,7 @@ def main(
         measurements = {
             Part.COLD: cold_builds(bench, models),
             Part.NO_OP: no_op_builds(bench, models),
-            Part.MEMORY: large_builds(bench, megabytes),
+            Part.MEMORY: large_builds(bench, megabytes, models),
             Part.DEPTH: deep_builds(bench, layers),
         }
         rows = [row for part in dict.fromkeys(parts or Part) for row in measurements[part]]

@@ -66,7 +66,11 @@ def relinks(bench: Bench, programs: Path, path: Path) -> dict[str, Cost]:
         "CMake": ("cmake", "--build", "."),
         "SCons": (programs / "python", "-m", "SCons", "-Q", "-j1"),
     }
-    files = {"CMakeLists.txt": CMAKE_LISTS, "SConstruct": SCONSTRUCT.format(src="model.onnx") + BINARY, "main.c": MAIN}
+    files = {
+        "CMakeLists.txt": CMAKE_LISTS,
+        "SConstruct": SCONSTRUCT.format(src="model.onnx", target="native") + BINARY,
+        "main.c": MAIN,
+    }
     for name in commands:
         (bench.folder / name).mkdir()
         for file, text in files.items():

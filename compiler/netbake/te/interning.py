@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, datacl
 
 T = TypeVar("T")
 
-_MIN_SWEPT = 1 << 16
+_MIN_SWEPT = 1 << 14
 
 
 class _Table:

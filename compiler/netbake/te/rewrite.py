@@ -19,7 +19,8 @@ def rebuild(node: Expr, children: Iterable[Expr]) -> Expr:
     return node if children == node.children else _rebuilt(node, children)
 
 
-@functools.lru_cache(maxsize=1 << 14)  # the copies of an unrolled loop, and like kernels, share most of their indices
+# The copies of an unrolled loop, and like kernels, share most of their indices. Four times as many build no quicker.
+@functools.lru_cache(maxsize=1 << 12)
 def _rebuilt(node: Expr, children: tuple[Expr, ...]) -> Expr:
     match node:
         case Affine(terms, offset):
