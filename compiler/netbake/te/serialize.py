@@ -17,19 +17,23 @@ from netbake.te.view import LayoutDim, View
 Json = dict[str, Any]
 
 
+class _Numbers(dict[Expr, int]):
+    """The place of each expression in `nodes`. A closure that called itself would keep them until a collection."""
+
+    def __init__(self) -> None:
+        self.nodes: list[list[Any]] = []
+
+    def __missing__(self, expr: Expr) -> int:
+        bound = expr.axes if isinstance(expr, Reduce) else ()
+        self.nodes.append([*_fields(expr), [self[child] for child in (*expr.children, *bound)]])
+        return self.setdefault(expr, len(self))
+
+
 def function_to_json(function: Function) -> Json:
     tensors = list(dict.fromkeys([*function.tensors, *(block.output for block in function.blocks)]))
     assert len({tensor.name for tensor in tensors}) == len(tensors)
-    numbers: dict[Expr, int] = {}
-    nodes: list[list[Any]] = []
-
-    def number(expr: Expr) -> int:
-        if expr not in numbers:
-            bound = expr.axes if isinstance(expr, Reduce) else ()
-            nodes.append([*_fields(expr), [number(child) for child in (*expr.children, *bound)]])
-            numbers[expr] = len(numbers)
-        return numbers[expr]
-
+    numbers = _Numbers()
+    number = numbers.__getitem__
     return {
         "name": function.name,
         "tensors": [[tensor.name, sizes_to_json(tensor.shape), tensor.dtype] for tensor in tensors],
@@ -38,7 +42,7 @@ def function_to_json(function: Function) -> Json:
             [b.output.name, list(map(number, b.axes)), number(b.body), None if b.step is None else number(b.step)]
             for b in function.blocks
         ],
-        "nodes": nodes,
+        "nodes": numbers.nodes,
         "views": {t.name: view_to_json(function.views[t]) for t in tensors if t in function.views},
         "constants": [tensor.name for tensor in tensors if tensor in function.constants],
     }
