@@ -77,7 +77,7 @@ class Toolchain:
         placing = "-fPIC" if self.needs_pic else "-fdata-sections"
         flags = (*level, placing, f"-I{runtime_folder() / 'include'}", *flags)
         if self.is_cl:
-            # -Zl leaves the choice of a C library to the program. -Tc keeps "/work/x.c" from being read as an option.
+            # -Zl leaves the choice of a C library to the program. -Tc keeps "/Users/x.c" from being read as an option.
             self.run("-nologo", "-std:c11", "-Zl", *self._spelled(flags), "-c", f"-Fo{output}", f"-Tc{source}")
         else:
             write_universal(output, self.slices, lambda path, part: part.run(*flags, "-c", "-o", path, source))
