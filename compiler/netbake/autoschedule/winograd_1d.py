@@ -179,15 +179,15 @@ def _arrange(window: _Window, size: int, schedule: Schedule, goal: Goal) -> None
     nest.reorder([*others, vector, point, source, lane])
     nest.unroll(point, source)
     nest.vectorize(lane)
-    _arrange_rows(Nest(schedule, padded), nest.handles[others[window.place]])
+    _arrange_rows(schedule, padded, nest.handles[others[window.place]])
 
 
-def _arrange_rows(nest: Nest, tile: LoopHandle) -> None:
+def _arrange_rows(schedule: Schedule, name: str, tile: LoopHandle) -> None:
     """Padding that cuts through vectors is tested lane by lane. A copy does that once, and not for every point."""
-    schedule, block = nest.schedule, nest.stage.block
+    block = schedule.stage(rows := schedule.get_block(name)).block
     if not any(node.is_choice and block.axes[-1] in node.children[0].variables for node in block.body.walk()):
-        schedule.compute_inline(schedule.get_block(nest.stage.name))
+        schedule.compute_inline(rows)
         return
-    schedule.compute_at(schedule.get_block(nest.stage.name), tile)
-    nest = Nest(schedule, nest.stage.name)
+    schedule.compute_at(rows, tile)
+    nest = Nest(schedule, name)
     nest.vectorize(nest.split(nest.stage.loops[-1], nest.lanes)[1])

@@ -78,7 +78,7 @@ def codegen(source: Path, kernel: Path, cc: Sequence[str] = ()) -> None:
 
 
 def entry(plan: Path, entry: Path, profile: bool, cc: Sequence[str] = ()) -> None:
-    model = dataclasses.replace(_decoded(plan.read_bytes()), profile=profile)
+    model = _read_plan(plan, profile)
 
     def write(path: Path, part: Plan) -> None:
         text = back_end(part.base_target).emit_entry(describe_entry(part))
@@ -95,13 +95,17 @@ def shells(plan: Path, shells: Path, cc: Sequence[str] = ()) -> None:
 
 
 def header(plan: Path, scales: Sequence[Path], header: Path, profile: bool) -> None:
-    model = dataclasses.replace(_decoded(plan.read_bytes()), profile=profile)
+    model = _read_plan(plan, profile)
     write_text(header, write_header(model, read_scales(*scales)))
 
 
 def report(plan: Path, scales: Sequence[Path], objects: Sequence[Path], report: Path, profile: bool) -> None:
-    model = dataclasses.replace(_decoded(plan.read_bytes()), profile=profile)
+    model = _read_plan(plan, profile)
     write_json(report, describe(model, read_scales(*scales), objects), indent=2)
+
+
+def _read_plan(path: Path, profile: bool) -> Plan:
+    return dataclasses.replace(_decoded(path.read_bytes()), profile=profile)
 
 
 @functools.lru_cache(maxsize=1)

@@ -176,6 +176,11 @@ def _without_empty_reads(body: Expr) -> Expr:
     return rewrite(body, lambda x: te.const(0, x.dtype) if isinstance(x, Load) and not x.tensor.size else None)
 
 
+def is_plain(block: Block) -> bool:
+    """Whether it has fixed sizes and no effect, and lies in no loop that carries state."""
+    return not (block.dims or block.step is not None or block.is_traced or block.is_update)
+
+
 def drop_unused(program: Program) -> None:
     needed, pending = set(), [*program.results, *(x for x, block in program.blocks.items() if block.is_traced)]
     parts = collections.defaultdict(list)

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from netbake.passes.program import Program
+from netbake.passes.program import Program, is_plain
 from netbake.te import Tensor
 from netbake.te.analysis import block_flops, contraction_of, is_weighted
 from netbake.te.strips import cached_strips, is_worth_caching, smallest_strips
@@ -113,10 +113,8 @@ class _Lives:
     def can_join(self, start: int, end: int) -> bool:
         blocks = self.blocks_in(start, end)
         is_closed = all(self.is_within(block.output, end) for block in blocks[:-1])
-        is_plain = not any(
-            block.step is not None or block.is_update or block.is_traced or block.dims for block in blocks
-        )
-        return is_closed and is_plain and any(is_weighted(block, self.program.constants) for block in blocks)
+        are_plain = all(map(is_plain, blocks))
+        return is_closed and are_plain and any(is_weighted(block, self.program.constants) for block in blocks)
 
     def is_within(self, tensor: Tensor, end: int) -> bool:
         """Whether no kernel from `end` on needs it."""

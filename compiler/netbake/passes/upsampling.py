@@ -10,7 +10,7 @@ import collections
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from netbake.passes.program import Program
+from netbake.passes.program import Program, is_plain
 from netbake.te import Expr, Tensor, index, reduce_axis
 from netbake.te.analysis import Contraction, contraction_of
 from netbake.te.expr import Const, Load, Op, Reduce, Var
@@ -63,14 +63,15 @@ def multiply_before_upsampling(program: Program) -> None:
 
 def _summed_axis(program: Program, block: Block, tensor: Tensor) -> int | None:
     """If it is a product in float32 of fixed sizes, along that whole axis, with weights of its own."""
-    is_special = block.is_traced or block.is_update or block.step is not None or bool(block.dims)
-    match None if is_special or tensor in program.constants else contraction_of(block, program.constants):
+    if not is_plain(block) or tensor in program.constants:
+        return None
+    match contraction_of(block, program.constants):
         case Contraction(Reduce(dtype="float32") as total, Load() as signal, Load() as weight, True, [column]):
             depths = [var for var in total.axes if var.extent > 1]
             is_direct = all(isinstance(at, Var | Const) for at in (*signal.indices, *weight.indices))
             is_only_read = [load for load in block.body.loads if load.tensor is tensor] == [signal]
-            is_plain = is_direct and is_only_read and len(program.readers(weight.tensor)) == 1
-            if is_plain and weight.variables == {column, *depths} and [*map(signal.indices.count, depths)] == [1]:
+            can_split = is_direct and is_only_read and len(program.readers(weight.tensor)) == 1
+            if can_split and weight.variables == {column, *depths} and [*map(signal.indices.count, depths)] == [1]:
                 axis = signal.indices.index(depths[0])
                 return axis if depths[0].extent == tensor.shape[axis] else None
     return None
@@ -91,7 +92,7 @@ def _part(program: Program, whole: Tensor, piece: Tensor, offset: Sequence[int],
 
 
 def _step(block: Block | None, axis: int) -> _Step | None:
-    if block is None or block.dims or block.step is not None or block.is_traced or block.is_update:
+    if block is None or not is_plain(block):
         return None
     match block.body:
         case Load() as read:

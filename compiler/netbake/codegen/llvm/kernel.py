@@ -152,8 +152,6 @@ class _Kernel:
         self.keep_failure(self.code.call("i32", "netbake_parallel", [_FRAME, count, function, closure]))
 
     def keep_failure(self, result: Value) -> None:
-        failed, so_far = (
-            self.code.let("i1", f"icmp ne {result}, 0"),
-            self.code.let_here("i32", f"load i32, {self.status}"),
-        )
+        failed = self.code.let("i1", f"icmp ne {result}, 0")
+        so_far = self.code.let_here("i32", f"load i32, {self.status}")
         self.code.do(f"store {self.code.let('i32', f'select {failed}, {result}, {so_far}')}, {self.status}")
